@@ -1,0 +1,3 @@
+from nmsref.cli import main
+
+main()

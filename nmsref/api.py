@@ -1,0 +1,206 @@
+"""The public functions: check the arguments once, pick a backend, return the caller's type of array."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from nmsref import arrays, backends
+from nmsref.errors import TimeLimitError
+from nmsref.labels import append_labels
+from nmsref.options import Options, check_threshold, resolve
+
+_PLAIN_FLOATS = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
+
+
+def non_max_suppression(
+    prediction: Any,
+    conf_thres: float = 0.25,
+    iou_thres: float = 0.45,
+    classes: Iterable[int] | int | None = None,
+    agnostic: bool = False,
+    multi_label: bool = False,
+    labels: Sequence[Any] = (),
+    max_det: int | None = None,
+    return_index: bool = False,
+    *,
+    nm: int = 0,
+    layout: str | None = None,
+    merge: bool = False,
+    redundant: bool = True,
+    max_nms: int | None = None,
+    time_limit: float | None = None,
+    profile: str = "default",
+    backend: str = "auto",
+) -> Any:
+    """Turn a YOLO head's raw output into detections.
+
+    Args:
+        prediction: A floating-point array or tensor in `layout`. A tuple or list means its first item.
+        conf_thres: A candidate needs a score above this.
+        iou_thres: A candidate is dropped if its IoU with a better, kept one is above this.
+        classes: Keep only these class ids.
+        agnostic: Let boxes of different classes suppress each other.
+        multi_label: Make a candidate of every class above `conf_thres`, not only the best.
+        labels: Per image, rows of `class, cx, cy, w, h` to add with score 1.
+        max_det: The most detections per image. None takes the profile's value (by default, no cap).
+        return_index: Also return, per image, the input row of each detection.
+        nm: The number of extra columns after the class scores (masks, keypoints).
+        layout: "yolov5" (B, N, 5 + nc + nm), "yolov8" (B, 4 + nc + nm, N) or "yolov8-rows" (B, N, 4 + nc + nm).
+        merge: Replace each kept box by the score-weighted mean of the candidates that overlap it.
+        redundant: With `merge`, drop a box that no other candidate overlaps.
+        max_nms: The most candidates per image that enter suppression. None takes the profile's value.
+        time_limit: Seconds after which `TimeLimitError` is raised. It is checked after each image.
+        profile: "default", or a project to match bit for bit: "yolov5-6", "yolov5-7" or "ultralytics".
+        backend: "auto", or a name that `nmsref backends` lists.
+
+    Returns:
+        Per image, an (n, 6 + nm) array of `x1, y1, x2, y2, score, class, extras...`, best first, of the same type and
+        on the same device as `prediction`: float64 if that is, else float32. With `return_index`, a pair of that
+        list and a list of int64 arrays.
+    """
+    if isinstance(prediction, (list, tuple)) and prediction and hasattr(prediction[0], "shape"):
+        prediction = prediction[0]
+    prediction = _floats("prediction", prediction)
+    options = resolve(
+        prediction.shape,
+        conf_thres,
+        iou_thres,
+        classes,
+        agnostic,
+        multi_label,
+        max_det,
+        max_nms,
+        nm,
+        layout,
+        merge,
+        redundant,
+        profile,
+    )
+    chosen = _choose(backend, prediction)
+    if labels is not None and len(labels):
+        prediction = append_labels(prediction, labels, options)
+    if time_limit is not None:
+        return _detect_in_time(chosen, prediction, options, return_index, time_limit)
+    detections, rows = _detect(chosen, prediction, options, return_index)
+    return (detections, rows) if return_index else detections
+
+
+def nms(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto") -> Any:
+    """Greedy suppression of corner boxes, as `torchvision.ops.nms`.
+
+    Args:
+        boxes: (n, 4) floating-point `x1, y1, x2, y2`.
+        scores: (n,) floating-point, of any sign. A box with a NaN score is never selected.
+        iou_threshold: A box is dropped if its IoU with a better, kept one is above this.
+        backend: "auto", or a name that `nmsref backends` lists.
+
+    Returns:
+        The int64 indices kept, best first (equal scores in input order), of the same type and device as `boxes`.
+    """
+    return _nms(boxes, scores, None, iou_threshold, backend)
+
+
+def batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float, *, backend: str = "auto") -> Any:
+    """`nms` within each class, as `torchvision.ops.batched_nms`. `idxs` is (n,): the class of each box.
+
+    Classes never meet, whatever the coordinates, and the result is ordered by score over all of them.
+    """
+    return _nms(boxes, scores, arrays.accept(idxs), iou_threshold, backend)
+
+
+def _nms(boxes: Any, scores: Any, classes: Any | None, iou_threshold: float, backend: str) -> Any:
+    # A hundred boxes take about a microsecond, so plain NumPy arrays skip every conversion.
+    plain = (
+        type(boxes) is type(scores) is np.ndarray and boxes.dtype in _PLAIN_FLOATS and scores.dtype in _PLAIN_FLOATS
+    )
+    if not plain:
+        boxes, scores = _floats("boxes", boxes), _floats("scores", scores)
+    shape = boxes.shape
+    if len(shape) != 2 or shape[1] != 4:
+        if shape != (0,):
+            raise ValueError(f"boxes must have shape (n, 4), as x1, y1, x2, y2; got {tuple(shape)}")
+        boxes = boxes.reshape(0, 4)
+    if scores.shape != shape[:1]:
+        raise ValueError(f"scores must have shape ({shape[0]},), one per box; got {tuple(scores.shape)}")
+    threshold = check_threshold("iou_threshold", iou_threshold)
+    chosen = backends.load("numba") if plain and backend == "auto" else _choose(backend, boxes)
+
+    if classes is not None:
+        classes = _beside(_class_ids(classes, shape[0]), "idxs", boxes, chosen)
+    if plain and chosen.arrays == "numpy":
+        return chosen.nms(boxes, scores, threshold, classes)
+    kept = chosen.nms(arrays.convert(boxes, chosen.arrays), _beside(scores, "scores", boxes, chosen), threshold, classes)
+    return arrays.like(kept, boxes)
+
+
+def _choose(name: str, array: Any) -> backends.Backend:
+    if name != "auto":
+        return backends.load(name)
+    return backends.load("numba" if arrays.device(array) == "cpu" else "torch")
+
+
+def _floats(name: str, array: Any) -> Any:
+    array = arrays.accept(array)
+    if arrays.dtype_name(array) not in arrays.FLOATS:
+        raise TypeError(
+            f"{name} must be {', '.join(arrays.FLOATS[:-1])} or float64, got {arrays.dtype_name(array)}; "
+            "convert it to float32 (a quantised output needs its scale and zero point applied)"
+        )
+    return array
+
+
+def _class_ids(idxs: Any, count: int) -> Any:
+    if idxs.shape != (count,):
+        raise ValueError(f"idxs must have shape ({count},), one class per box; got {tuple(idxs.shape)}")
+    if arrays.dtype_name(idxs).startswith(("int", "uint", "bool")):
+        return idxs
+    # The class column of a table of detections is floating point.
+    if arrays.dtype_name(idxs) not in arrays.FLOATS or not bool(((idxs == idxs.round()) & (abs(idxs) < 2.0**63)).all()):
+        raise ValueError("idxs must hold whole numbers, the class of each box")
+    return idxs.long() if arrays.kind(idxs) == "torch" else idxs.astype(np.int64)
+
+
+def _beside(array: Any, name: str, boxes: Any, chosen: backends.Backend) -> Any:
+    """`array` as the backend wants it, given that it must live where `boxes` does."""
+    if type(array) is type(boxes) is np.ndarray or (arrays.device(array) == "cpu" == arrays.device(boxes)):
+        return arrays.convert(array, chosen.arrays)
+    if array.device != boxes.device:
+        raise ValueError(f"{name} is on {array.device} but boxes is on {boxes.device}; move them to one device")
+    return arrays.convert(array, chosen.arrays)
+
+
+def _detect(
+    chosen: backends.Backend, prediction: Any, options: Options, return_index: bool
+) -> tuple[list[Any], list[Any]]:
+    given = arrays.convert(prediction, chosen.arrays)
+    detections, rows = chosen.detect(given, options)
+    if given is prediction:
+        return detections, rows
+    rows = [arrays.like(each, prediction) for each in rows] if return_index else []
+    return [arrays.like(each, prediction) for each in detections], rows
+
+
+def _detect_in_time(
+    chosen: backends.Backend, prediction: Any, options: Options, return_index: bool, time_limit: float
+) -> Any:
+    """Rule 14: image by image, looking at the clock after each."""
+    if not isinstance(time_limit, Real) or not time_limit >= 0:
+        raise ValueError(f"time_limit must be 0 or more seconds, got {time_limit!r}")
+    detections: list[Any] = []
+    rows: list[Any] = []
+    result = (detections, rows) if return_index else detections
+    _detect(chosen, prediction[:0], options, False)  # Compiling is not the images' time.
+    start = time.perf_counter()
+    for image in range(len(prediction)):
+        more, more_rows = _detect(chosen, prediction[image : image + 1], options, return_index)
+        detections += more
+        rows += more_rows
+        if time.perf_counter() - start > time_limit:
+            message = f"time_limit of {time_limit} s ran out with {image + 1} of {len(prediction)} images finished"
+            raise TimeLimitError(message, result)
+    return result

@@ -1,0 +1,97 @@
+"""The caller's arrays (NumPy, torch or CuPy) on their way to a backend and back.
+
+No framework is imported to recognise its arrays: whoever holds one has imported it already.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+
+
+def kind(array: Any) -> str:
+    """Which framework holds `array`: "torch", "cupy", or else "numpy"."""
+    if type(array) is not np.ndarray:
+        if "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
+            return "torch"
+        if "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray):
+            return "cupy"
+    return "numpy"
+
+
+def accept(array: Any) -> Any:
+    """A tensor or CuPy array as it is; anything else through `np.asarray`."""
+    return np.asarray(array) if kind(array) == "numpy" else array
+
+
+def device(array: Any) -> str:
+    """The type of device that holds `array`: "cpu", "cuda", "mps" and so on."""
+    framework = kind(array)
+    if framework == "torch":
+        return "cpu" if array.is_cpu else array.device.type
+    return "cuda" if framework == "cupy" else "cpu"
+
+
+_DTYPE_NAMES: dict[Any, str] = {}
+
+
+def dtype_name(array: Any) -> str:
+    """The dtype as NumPy spells it, for any framework. Cached: NumPy takes microseconds to build a name."""
+    dtype = array.dtype
+    if dtype not in _DTYPE_NAMES:
+        _DTYPE_NAMES[dtype] = getattr(dtype, "name", None) or str(dtype).removeprefix("torch.")
+    return _DTYPE_NAMES[dtype]
+
+
+def widen(array: Any) -> Any:
+    """Half precision as float32 (rule 1); any other array as it is."""
+    if dtype_name(array) not in ("float16", "bfloat16"):
+        return array
+    return array.float() if kind(array) == "torch" else array.astype(np.float32)
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    """`array` in native byte order and at least single precision. A CPU tensor shares its memory."""
+    framework = kind(array)
+    array = widen(array)
+    if framework == "torch":
+        return array.numpy() if array.is_cpu and not array.requires_grad else array.numpy(force=True)
+    if framework == "cupy":
+        return array.get()
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def convert(array: Any, wanted: str) -> Any:
+    """`array` as a backend wants it: see `Backend.arrays`."""
+    if wanted == "numpy":
+        return to_numpy(array)
+    if wanted == "any":
+        return array
+    torch = sys.modules["torch"]
+    if kind(array) == "numpy":
+        # torch refuses negative strides and warns about read-only memory.
+        return torch.from_numpy(np.require(to_numpy(array), requirements="CWA"))
+    return widen(array.detach() if kind(array) == "torch" else torch.from_dlpack(array))
+
+
+def like(result: Any, original: Any) -> Any:
+    """`result` in the framework, and on the device, of `original`."""
+    framework = kind(original)
+    if kind(result) == framework:
+        return result
+    if framework == "numpy":
+        return to_numpy(result)
+    if framework == "cupy":
+        with original.device:
+            return sys.modules["cupy"].asarray(result)
+    tensor = sys.modules["torch"].from_numpy(result)
+    return tensor if original.is_cpu else tensor.to(original.device)
+
+
+def concatenate(first: Any, second: np.ndarray, axis: int) -> Any:
+    """`first` followed by `second`, where `first` lives."""
+    return sys.modules[kind(first)].concatenate([first, like(second, first)], axis)

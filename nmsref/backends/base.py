@@ -1,0 +1,38 @@
+"""The interface that every backend implements."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nmsref.options import Options
+
+
+class Backend(ABC):
+    """One implementation of the rules. Arguments arrive checked; the input must not be written to.
+
+    The constructor raises `BackendError` (or ImportError) if the backend cannot run on this machine,
+    and a method raises `BackendError` for an option that it lacks.
+    """
+
+    arrays: ClassVar[str] = "numpy"
+    """What the methods take and return: "numpy" (float32 or float64), "torch", or "any" (the caller's own)."""
+
+    @abstractmethod
+    def detect(self, prediction: Any, options: Options) -> tuple[list[Any], list[Any]]:
+        """A batch with its labels appended -> per image, the detections (n, 6 + nm) and their int64 input rows."""
+
+    @abstractmethod
+    def nms(self, boxes: Any, scores: Any, iou_thres: float, classes: Any | None) -> Any:
+        """Corner boxes (n, 4), scores (n,) and integer classes (n,) or None -> the int64 indices kept, best first."""
+
+
+def round_down(threshold: float) -> float:
+    """The largest float32 that is not above `threshold`.
+
+    A float32 IoU is above this exactly when it is above the double, so kernels never need to widen (rule 10).
+    """
+    nearest = np.float32(threshold)
+    return float(nearest if float(nearest) <= threshold else np.nextafter(nearest, np.float32(0)))

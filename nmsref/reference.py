@@ -1,0 +1,146 @@
+"""The rules of docs/rules.md in plain NumPy, written to be read and ported.
+
+Everything is computed in the dtype of the input, float32 or float64, one rounding per operation (rule 1).
+No backend shares this arithmetic, so agreement with it is evidence.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nmsref.options import Options
+
+
+class Candidates(NamedTuple):
+    """Scored boxes of one image; entry i of each array belongs to candidate i."""
+
+    boxes: np.ndarray  # (n, 4) x1, y1, x2, y2
+    scores: np.ndarray  # (n,)
+    classes: np.ndarray  # (n,) int64
+    extras: np.ndarray  # (n, nm)
+    rows: np.ndarray  # (n,) int64, the input row
+
+    def take(self, index: np.ndarray) -> Candidates:
+        return Candidates(*(field[index] for field in self))
+
+
+@np.errstate(all="ignore")
+def detect(image: np.ndarray, options: Options, labels: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """One image of a prediction -> its detections, (n, 6 + nm), and the input row of each, (n,)."""
+    found = candidates(image, options, labels)
+    ranked = found.take(order(found.scores)[: options.max_nms])  # rule 8
+    boxes, groups = separate_classes(ranked, options)
+    kept = suppress(boxes, groups, options.iou_thres, options.max_det)  # rules 10 and 11
+    result = ranked.take(kept)
+    if options.merges(len(found.scores)):  # rule 12
+        merged, supported = merge(ranked, kept, options)
+        result = result._replace(boxes=merged)
+        if options.redundant:
+            result = result.take(supported)
+    columns = [result.boxes, result.scores, result.classes.astype(image.dtype), result.extras]  # rule 13
+    return np.column_stack(columns), result.rows
+
+
+@np.errstate(all="ignore")
+def nms(boxes: np.ndarray, scores: np.ndarray, iou_thres: float, classes: np.ndarray | None = None) -> np.ndarray:
+    """Rules 8 to 10 on corner boxes -> the indices kept, best first. A NaN score is never selected."""
+    ranked = order(scores)
+    ranked = ranked[~np.isnan(scores[ranked])]
+    groups = np.zeros(len(ranked)) if classes is None else classes[ranked]
+    return ranked[suppress(boxes[ranked], groups, iou_thres)]
+
+
+@np.errstate(all="ignore")
+def candidates(image: np.ndarray, options: Options, labels: np.ndarray | None = None) -> Candidates:
+    """Rules 2 to 7: the candidates of one image, in row then class order."""
+    table = image.T if options.layout == "yolov8" else image
+    if options.layout != "yolov5":
+        table = np.insert(table, 4, 1, axis=1)  # No objectness is the same as objectness 1.
+    class_count = table.shape[1] - 5 - options.nm
+    conf_thres = table.dtype.type(options.conf_thres)
+
+    if labels is not None:  # rule 3
+        labels = labels.astype(np.float32) if options.yolov5_quirks else labels
+        added = np.zeros((len(labels), table.shape[1]), table.dtype)
+        added[:, :4] = labels[:, 1:]
+        added[:, 4] = 1
+        added[np.arange(len(labels)), 5 + labels[:, 0].astype(int)] = 1
+        table = np.concatenate([table, added])
+
+    rows = np.flatnonzero(table[:, 4] > conf_thres)  # rule 2
+    table = table[rows]
+
+    products = table[:, 5:] * table[:, 4:5]  # rule 4
+    scores, extras = products[:, :class_count], products[:, class_count:]
+
+    centre, half = table[:, :2], table[:, 2:4] / 2  # rule 5
+    boxes = np.concatenate([centre - half, centre + half], axis=1)
+
+    if options.multi_label:  # rule 6
+        row, cls = np.nonzero(scores > conf_thres)
+    else:
+        best = scores.argmax(axis=1)  # The first maximum; a NaN counts as one, and then fails the threshold.
+        row = np.flatnonzero(scores[np.arange(len(scores)), best] > conf_thres)
+        cls = best[row]
+    found = Candidates(boxes[row], scores[row, cls], cls, extras[row], rows[row])
+
+    if options.classes is not None:  # rule 7
+        found = found.take(np.isin(found.classes, options.classes))
+    return found
+
+
+def order(scores: np.ndarray) -> np.ndarray:
+    """Rule 8: highest score first; equal scores stay in candidate order."""
+    return np.argsort(-scores, kind="stable")
+
+
+def iou(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Rule 9: the IoU of one box, (4,), with each of `boxes`, (n, 4)."""
+    width = np.maximum(np.minimum(box[2], boxes[:, 2]) - np.maximum(box[0], boxes[:, 0]), 0)
+    height = np.maximum(np.minimum(box[3], boxes[:, 3]) - np.maximum(box[1], boxes[:, 1]), 0)
+    intersection = width * height
+    area = (box[2] - box[0]) * (box[3] - box[1])
+    areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+    return intersection / ((area + areas) - intersection)
+
+
+def separate_classes(ranked: Candidates, options: Options) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes that suppression compares, and a group for each: only boxes of one group meet."""
+    one_group = np.zeros_like(ranked.classes)
+    if options.agnostic:
+        return ranked.boxes, one_group
+    if options.class_offset:
+        offsets = ranked.classes.astype(ranked.boxes.dtype) * options.class_offset
+        return ranked.boxes + offsets[:, None], one_group
+    return ranked.boxes, ranked.classes
+
+
+def suppress(boxes: np.ndarray, groups: np.ndarray, iou_thres: float, max_det: int | None = None) -> np.ndarray:
+    """Rules 10 and 11: greedy suppression of ranked boxes -> the positions kept."""
+    kept: list[int] = []
+    waiting = np.arange(len(boxes))
+    while len(waiting) and len(kept) != max_det:
+        winner, rest = waiting[0], waiting[1:]
+        kept.append(winner)
+        overlaps = iou(boxes[winner], boxes[rest]).astype(np.float64) > iou_thres
+        waiting = rest[~(overlaps & (groups[rest] == groups[winner]))]
+    return np.array(kept, dtype=np.int64)
+
+
+def merge(ranked: Candidates, kept: np.ndarray, options: Options) -> tuple[np.ndarray, np.ndarray]:
+    """Rule 12: each kept box's weighted mean, and whether any other candidate went into it."""
+    boxes, groups = separate_classes(ranked, options)
+    threshold = float(boxes.dtype.type(options.iou_thres)) if options.yolov5_quirks else options.iou_thres
+    merged = ranked.boxes[kept]
+    supported = np.zeros(len(kept), dtype=bool)
+    for slot, winner in enumerate(kept):
+        members = (iou(boxes[winner], boxes).astype(np.float64) > threshold) & (groups == groups[winner])
+        members[winner] = True
+        weights = ranked.scores[members].astype(np.float64)
+        mean = (weights[:, None] * ranked.boxes[members]).sum(axis=0) / weights.sum()
+        supported[slot] = members.sum() > 1
+        if supported[slot] and np.isfinite(mean).all():
+            merged[slot] = mean
+    return merged, supported
