@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,6 +30,7 @@ class Backend(ABC):
         """Corner boxes (n, 4), scores (n,) and integer classes (n,) or None -> the int64 indices kept, best first."""
 
 
+@lru_cache(64)
 def round_down(threshold: float) -> float:
     """The largest float32 that is not above `threshold`.
 

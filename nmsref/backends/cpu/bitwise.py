@@ -1,0 +1,63 @@
+"""Single instructions on the bits of a number. The Python bodies run when the JIT is off."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from nmsref.backends.cpu.jit import primitive
+
+_INT64 = ir.IntType(64)
+
+
+def bit_count(value: int) -> int:
+    return int(value).bit_count()
+
+
+def bit_length(value: int) -> int:
+    return int(value).bit_length()
+
+
+def lowest_bit(value: int) -> int:
+    """The position of the lowest set bit. `value` is not 0."""
+    return int(value & -value).bit_length() - 1
+
+
+def float_bits(value: Any) -> Any:
+    """The bits of a float32 or float64 as an int64, with the sign on top: a float32 fills the upper half."""
+    if isinstance(value, np.float32):
+        return np.int64(value.view(np.int32)) << 32
+    return np.float64(value).view(np.int64)
+
+
+def bits_float(value: int) -> float:
+    """The float64 with these bits."""
+    return np.int64(value).view(np.float64)
+
+
+@primitive(bit_count, lambda _: types.int64, types.Integer)
+def _bit_count(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.ctpop(arguments[0])
+
+
+@primitive(bit_length, lambda _: types.int64, types.Integer)
+def _bit_length(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.sub(_INT64(64), builder.ctlz(arguments[0], ir.IntType(1)(0)))
+
+
+@primitive(lowest_bit, lambda _: types.int64, types.Integer)
+def _lowest_bit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.cttz(arguments[0], ir.IntType(1)(1))
+
+
+@primitive(float_bits, lambda _: types.int64, types.Float)
+def _float_bits(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    if signature.args[0] == types.float64:
+        return builder.bitcast(arguments[0], _INT64)
+    return builder.shl(builder.zext(builder.bitcast(arguments[0], ir.IntType(32)), _INT64), _INT64(32))
+
+
+@primitive(bits_float, lambda _: types.float64, types.Integer)
+def _bits_float(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(arguments[0], ir.DoubleType())

@@ -1,0 +1,199 @@
+"""An index that finds, for one box, short runs of a table holding every box that it could overlap enough.
+
+IoU > t bounds the ratio of two widths by 1/t, and the distance between the centres by
+`(w1 + w2) / 2 * (1 - t) / (1 + t)`; the same holds for heights. So boxes are grouped by class and by size level
+(16-fold steps in width and in height), and each group has a grid scaled to its level. Every row of every grid starts
+at a hashed place in one array of cells, so outliers and empty space cost nothing, and a row's cells are one run.
+
+The index only proposes. Its bounds are taken in float64 with a margin, and the real IoU always decides.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nmsref.backends.cpu.bitwise import bit_length, bits_float, float_bits
+from nmsref.backends.cpu.jit import inline, stage
+from nmsref.backends.cpu.lanes import WIDTH
+from nmsref.backends.cpu.spans import Span, part
+
+LEVEL_BITS = 2
+"""A size level spans 2**2 binary exponents."""
+
+_FAR = 2.0**52
+_MIX = 0x2545F4914F6CDD1D
+
+
+class Axis(NamedTuple):
+    """What the index knows about the boxes' sizes along x or along y."""
+
+    origin: int
+    """The (biased) binary exponent at which level 0 starts, chosen so that typical boxes are mid-level."""
+    smallest: float
+    largest: float
+    density: float
+    """Cells per the size of a mid-level box."""
+
+
+class Grid(NamedTuple):
+    x: Axis
+    y: Axis
+    levels: int
+    """One bit for each pair of size levels, modulo 8, that some box has."""
+    edges: Span
+    """Cell c is the table from `edges[c]` to `edges[c + 1]`. The last cell holds the boxes that overlap nothing."""
+
+
+@inline
+def grid_space(count: int) -> int:
+    """The int32 items that `Grid.edges` takes for `count` boxes."""
+    return (1 << bit_length(count // 2 + 1)) + 3
+
+
+@inline
+def run_space(count: int) -> int:
+    """The int32 items for one box's runs. A box that needs more is cheaper to compare with the whole table."""
+    return 2 * (count // WIDTH + 4)
+
+
+@inline
+def box_at(table: Span, place: int) -> tuple[Any, Any, Any, Any]:
+    return table[4 * place], table[4 * place + 1], table[4 * place + 2], table[4 * place + 3]
+
+
+@inline
+def put_box(table: Span, place: int, box: tuple[Any, Any, Any, Any]) -> None:
+    table[4 * place], table[4 * place + 1], table[4 * place + 2], table[4 * place + 3] = box
+
+
+@inline
+def _solid(width: Any, height: Any) -> bool:
+    """False for a box whose IoU with any other is 0 or NaN."""
+    area = width * height
+    return (width > 0) & (area > 0) & (area < np.inf)
+
+
+@inline
+def _level(axis: Axis, size: float) -> int:
+    return ((float_bits(size) >> 52) - axis.origin) >> LEVEL_BITS
+
+
+@inline
+def _cell(axis: Axis, level: int, position: float) -> int:
+    """Never falls as `position` rises, which is all that exactness needs."""
+    middle = axis.origin + (level << LEVEL_BITS) + (1 << LEVEL_BITS) // 2
+    scale = bits_float(min(max(2046 - middle, 64), 1984) << 52) * axis.density
+    scaled = position * scale
+    scaled = scaled if scaled > -_FAR else -_FAR
+    return np.int64(np.floor(scaled if scaled < _FAR else _FAR))
+
+
+@inline
+def _row_start(group: int, x_level: int, y_level: int, row: int) -> int:
+    mixed = (row + (np.int64(group) << 32) + (x_level << 24) + (y_level << 16)) * _MIX
+    return mixed >> 33 ^ mixed >> 48
+
+
+@inline
+def _level_bit(x_level: int, y_level: int) -> int:
+    return np.int64(1) << ((x_level & 7) * 8 + (y_level & 7))
+
+
+@inline
+def _centre(low: Any, high: Any) -> float:
+    return np.float64(low) * 0.5 + np.float64(high) * 0.5
+
+
+@stage
+def build(boxes: Span, groups: Span, threshold: float, places: Span, edges: Span) -> Grid:
+    """Index the first `len(places)` boxes: box i belongs at `places[i]` of the table that the grid describes."""
+    count, cells = len(places), len(edges) - 3
+
+    # Positive floats order as their bits do, and their bits add up as their logarithms do.
+    solid = x_sum = y_sum = x_high = y_high = 0
+    x_low = y_low = float_bits(np.inf)
+    for index in range(count):
+        x1, y1, x2, y2 = box_at(boxes, index)
+        usable = -np.int64(_solid(x2 - x1, y2 - y1))
+        width, height = float_bits(np.float64(x2 - x1)) & usable, float_bits(np.float64(y2 - y1)) & usable
+        solid -= usable
+        x_sum, x_high, x_low = x_sum + (width >> 44), max(x_high, width), min(x_low, width if usable else x_low)
+        y_sum, y_high, y_low = y_sum + (height >> 44), max(y_high, height), min(y_low, height if usable else y_low)
+    # A query spans about two rows, each a run of its own, and a few cells in each, which cost nothing.
+    density = (1 + threshold) / (1.2 - threshold)
+    centring = 128 - (128 << LEVEL_BITS)
+    x = Axis((x_sum // max(solid, 1) + centring) >> 8, bits_float(x_low), bits_float(x_high), density)
+    y = Axis((y_sum // max(solid, 1) + centring) >> 8, bits_float(y_low), bits_float(y_high), density / 3)
+
+    levels = np.int64(0)
+    for index in range(count):
+        x1, y1, x2, y2 = box_at(boxes, index)
+        x_level, y_level = _level(x, np.float64(x2 - x1)), _level(y, np.float64(y2 - y1))
+        row = _row_start(groups[index], x_level, y_level, _cell(y, y_level, _centre(y1, y2)))
+        cell = (row + _cell(x, x_level, _centre(x1, x2))) & (cells - 1)
+        usable = -np.int64(_solid(x2 - x1, y2 - y1))
+        places[index] = cell if usable else cells
+        levels |= _level_bit(x_level, y_level) & usable
+
+    for cell in range(len(edges)):
+        edges[cell] = 0
+    for index in range(count):
+        edges[places[index] + 2] += 1
+    total = 0
+    for cell in range(len(edges)):
+        total += edges[cell]
+        edges[cell] = total
+    for index in range(count):
+        cell = places[index] + 1
+        place = edges[cell]
+        edges[cell] = place + 1
+        places[index] = place
+    return Grid(x, y, levels, part(edges, 0, cells + 2))
+
+
+@inline
+def _cells_in_reach(axis: Axis, level: int, centre: float, size: float, partner: float, share: float) -> tuple[int, int]:
+    level_top = bits_float(min(axis.origin + ((level + 1) << LEVEL_BITS), 2047) << 52)
+    reach = (size + min(partner, level_top)) * share + abs(centre) * 2.0**-50 + 2.0**-1000
+    return _cell(axis, level, centre - reach), _cell(axis, level, centre + reach)
+
+
+@inline
+def find_runs(grid: Grid, box: tuple[Any, Any, Any, Any], group: int, threshold: float, runs: Span) -> int:
+    """Write `start, stop` pairs that cover all that `box` may overlap above `threshold`; return the items written.
+
+    Runs may repeat boxes, and may hold boxes of other groups.
+    """
+    x1, y1, x2, y2 = box
+    if not _solid(x2 - x1, y2 - y1):
+        return 0
+    width, height = np.float64(x2 - x1), np.float64(y2 - y1)
+    # A computed IoU is within a few roundings of the true one, unless the areas are close to underflow.
+    low = max(threshold * (1 - 2.0**-16) - 2.0**-40, 0.0) if width * height > 2.0**-100 else 0.0
+    share = (1 - low) / (1 + low) * (0.5 + 2.0**-16)
+    widest, tallest = min(width / low, grid.x.largest), min(height / low, grid.y.largest)
+    x_centre, y_centre = _centre(x1, x2), _centre(y1, y2)
+
+    edges = grid.edges
+    cells = len(edges) - 2
+    written, budget = 0, len(runs) - 4
+    for y_level in range(_level(grid.y, max(height * low, grid.y.smallest)), _level(grid.y, tallest) + 1):
+        top, bottom = _cells_in_reach(grid.y, y_level, y_centre, height, tallest, share)
+        for x_level in range(_level(grid.x, max(width * low, grid.x.smallest)), _level(grid.x, widest) + 1):
+            if not grid.levels & _level_bit(x_level, y_level):
+                continue
+            left, right = _cells_in_reach(grid.x, x_level, x_centre, width, widest, share)
+            budget -= (bottom - top + 1) * 4
+            if budget < 0 or right - left >= cells // 2:
+                runs[0], runs[1] = 0, edges[cells]
+                return 2
+            for row in range(top, bottom + 1):
+                first = (_row_start(group, x_level, y_level, row) + left) & (cells - 1)
+                stop = first + right - left + 1
+                if stop > cells:  # The row wraps around the end of the cells.
+                    runs[written], runs[written + 1] = 0, edges[stop - cells]
+                    written += 2
+                    stop = cells
+                runs[written], runs[written + 1] = edges[first], edges[stop]
+                written += 2 * (edges[first] < edges[stop])
+    return written

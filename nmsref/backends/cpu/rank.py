@@ -1,0 +1,139 @@
+"""Rule 8: order candidates by score, sorting no further than is needed.
+
+A candidate is one non-negative int64 key: 32 bits that fall as the score rises, above the candidate's index.
+Keys are unique, so any sort is stable.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nmsref.backends.cpu.bitwise import bit_count, bit_length, float_bits
+from nmsref.backends.cpu.jit import inline, stage
+from nmsref.backends.cpu.lanes import WIDTH, bits, load, splat, store
+from nmsref.backends.cpu.spans import Span, cast, item_size, part, retyped
+
+INDEX_BITS = 31
+INDEX_MASK = (1 << INDEX_BITS) - 1
+
+SMALL_BUCKET = 64
+"""Up to this many keys are put in place by counting the smaller ones, without a branch that depends on the keys."""
+
+MAX_BUCKET_BITS = 13
+"""The counters of one pass stay in the first-level cache."""
+
+_HALF = (1 << 32) - 1
+_LAST = (1 << 63) - 1
+
+
+@inline
+def sort_space(count: int) -> int:
+    """The int64 items of scratch space that sorting `count` keys takes."""
+    return count + WIDTH + min(count, 1 << MAX_BUCKET_BITS) + 2 + count // SMALL_BUCKET + 1
+
+
+@inline
+def _falling(score: Any) -> int:
+    """64 bits that, unsigned, fall as the score rises."""
+    pattern = float_bits(score)
+    return pattern ^ (~(pattern >> 63) & _LAST)
+
+
+@stage
+def make_keys(scores: Span, keys: Span, scratch: Span) -> int:
+    """Write a key for each score but NaN, and return how many there are."""
+    zero = cast(0, scores)  # Adding it turns -0.0 into 0.0.
+    missing = 0
+    for index in range(len(scores)):
+        keys[index] = ((_falling(scores[index] + zero) >> 32) & _HALF) << INDEX_BITS | index
+        missing += scores[index] != scores[index]
+    count = len(scores) - missing
+    if missing:
+        count = 0
+        for index in range(len(scores)):
+            keys[count] = keys[index]
+            count += scores[index] == scores[index]
+
+    if item_size(scores) == 8:
+        # Half of a float64 fits in a key. Sort on that, sort each tie on the other half, and keep the rank.
+        sort_front(part(keys, 0, count), count, scratch)
+        start = 0
+        for stop in range(1, count + 1):
+            if stop == count or keys[stop] >> INDEX_BITS != keys[start] >> INDEX_BITS:
+                if stop - start > 1:
+                    for place in range(start, stop):
+                        index = keys[place] & INDEX_MASK
+                        keys[place] = (_falling(scores[index] + zero) & _HALF) << INDEX_BITS | index
+                    sort_front(part(keys, start, stop - start), stop - start, scratch)
+                start = stop
+        for place in range(count):
+            keys[place] = place << INDEX_BITS | (keys[place] & INDEX_MASK)
+    return count
+
+
+@stage
+def sort_front(keys: Span, needed: int, scratch: Span) -> None:
+    """Put the `needed` smallest keys first, in order, and the rest after them in any order.
+
+    Keys are spread over buckets that divide their range evenly. Large buckets are spread again, and buckets that
+    start past `needed` are left alone.
+    """
+    count = len(keys)
+    spread = part(scratch, 0, count + WIDTH)
+    pending = part(scratch, len(spread), count // SMALL_BUCKET + 1)
+    counters = part(scratch, len(spread) + len(pending), min(count, 1 << MAX_BUCKET_BITS) + 2)
+    edges = retyped(counters, np.int32(0))
+
+    pending[0] = count
+    waiting = 1 if count > 1 else 0
+    while waiting:
+        waiting -= 1
+        start, size = pending[waiting] >> 32, pending[waiting] & _HALF
+        run = part(keys, start, size)
+
+        lowest = highest = run[0]
+        for place in range(size):
+            lowest, highest = min(lowest, run[place]), max(highest, run[place])
+        shift = max(bit_length(highest - lowest) - min(bit_length(size), MAX_BUCKET_BITS), 0)
+        buckets = ((highest - lowest) >> shift) + 1
+
+        for bucket in range(buckets + 2):
+            edges[bucket] = 0
+        for place in range(size):
+            edges[((run[place] - lowest) >> shift) + 2] += 1
+        total = 0
+        for bucket in range(2, buckets + 2):
+            total += edges[bucket]
+            edges[bucket] = total
+        for place in range(size):
+            key = run[place]
+            bucket = ((key - lowest) >> shift) + 1
+            edge = edges[bucket]
+            edges[bucket] = edge + 1
+            spread[edge] = key
+        store(spread, size, splat(np.int64(_LAST)))
+
+        # Bucket b is now spread[edges[b]:edges[b + 1]]. All that follows it is larger, so reading on is harmless.
+        place = 0
+        while place < size:
+            key = spread[place]
+            bucket = (key - lowest) >> shift
+            first, stop = np.int64(edges[bucket]), np.int64(edges[bucket + 1])
+            if start + first >= needed:
+                break
+            if stop - first <= SMALL_BUCKET:
+                rank = first + bit_count(bits(load(spread, first) < key))
+                first += WIDTH
+                while first < stop:
+                    rank += bit_count(bits(load(spread, first) < key))
+                    first += WIDTH
+                run[rank] = key
+                place += 1
+            else:
+                pending[waiting] = (start + first) << 32 | (stop - first)
+                waiting += 1
+                for member in range(first, stop):
+                    run[member] = spread[member]
+                place = stop
+        for rest in range(place, size):
+            run[rest] = spread[rest]
