@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -15,6 +16,8 @@ from nmsref.labels import append_labels
 from nmsref.options import Options, check_threshold, resolve
 
 _PLAIN_FLOATS = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
+_PLAIN_VALUES = frozenset({float, int, type(None)})
+_resolve_again = lru_cache(64, typed=True)(resolve)
 
 
 def non_max_suppression(
@@ -63,10 +66,15 @@ def non_max_suppression(
         on the same device as `prediction`: float64 if that is, else float32. With `return_index`, a pair of that
         list and a list of int64 arrays.
     """
-    if isinstance(prediction, (list, tuple)) and prediction and hasattr(prediction[0], "shape"):
-        prediction = prediction[0]
-    prediction = _floats("prediction", prediction)
-    options = resolve(
+    # The kernels take microseconds, so the usual call, a plain array on the default backend, skips every conversion.
+    direct = type(prediction) is np.ndarray and prediction.dtype in _PLAIN_FLOATS and backend == "auto"
+    if not direct:
+        if isinstance(prediction, (list, tuple)) and prediction and hasattr(prediction[0], "shape"):
+            prediction = prediction[0]
+        prediction = _floats("prediction", prediction)
+    # Only plain values are remembered: a list cannot be, and a tensor could change under the same identity.
+    plain = classes is None and {type(conf_thres), type(iou_thres), type(max_det), type(max_nms)} <= _PLAIN_VALUES
+    options = (_resolve_again if plain else resolve)(
         prediction.shape,
         conf_thres,
         iou_thres,
@@ -81,12 +89,12 @@ def non_max_suppression(
         redundant,
         profile,
     )
-    chosen = _choose(backend, prediction)
+    chosen = backends.load("numba") if direct else _choose(backend, prediction)
     if labels is not None and len(labels):
         prediction = append_labels(prediction, labels, options)
     if time_limit is not None:
         return _detect_in_time(chosen, prediction, options, return_index, time_limit)
-    detections, rows = _detect(chosen, prediction, options, return_index)
+    detections, rows = chosen.detect(prediction, options) if direct else _detect(chosen, prediction, options, return_index)
     return (detections, rows) if return_index else detections
 
 
@@ -114,7 +122,6 @@ def batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float, *, bac
 
 
 def _nms(boxes: Any, scores: Any, classes: Any | None, iou_threshold: float, backend: str) -> Any:
-    # A hundred boxes take about a microsecond, so plain NumPy arrays skip every conversion.
     plain = (
         type(boxes) is type(scores) is np.ndarray and boxes.dtype in _PLAIN_FLOATS and scores.dtype in _PLAIN_FLOATS
     )

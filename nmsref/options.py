@@ -6,6 +6,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 LAYOUTS = ("yolov5", "yolov8", "yolov8-rows")
 
 
@@ -56,6 +58,12 @@ class Options(NamedTuple):
         """The number of rows and of classes in a prediction, or one image of it, of this shape."""
         rows, columns = (shape[-1], shape[-2]) if self.layout == "yolov8" else (shape[-2], shape[-1])
         return rows, columns - self.first_class_column - self.nm
+
+    def listed(self, class_count: int) -> np.ndarray:
+        """For each class, whether the `classes` option lets it through."""
+        if self.classes is None:
+            return np.ones(class_count, bool)
+        return np.isin(np.arange(class_count), [cls for cls in self.classes if cls < class_count])
 
     def merges(self, candidates: int) -> bool:
         """Whether an image with this many candidates, counted before `max_nms`, is merged."""

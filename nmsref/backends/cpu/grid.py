@@ -15,6 +15,7 @@ import numpy as np
 from nmsref.backends.cpu.bitwise import bit_length, bits_float, float_bits
 from nmsref.backends.cpu.jit import inline, stage
 from nmsref.backends.cpu.lanes import WIDTH
+from nmsref.backends.cpu.rank import counting_sort
 from nmsref.backends.cpu.spans import Span, part
 
 LEVEL_BITS = 2
@@ -135,19 +136,7 @@ def build(boxes: Span, groups: Span, threshold: float, places: Span, edges: Span
         places[index] = cell if usable else cells
         levels |= _level_bit(x_level, y_level) & usable
 
-    for cell in range(len(edges)):
-        edges[cell] = 0
-    for index in range(count):
-        edges[places[index] + 2] += 1
-    total = 0
-    for cell in range(len(edges)):
-        total += edges[cell]
-        edges[cell] = total
-    for index in range(count):
-        cell = places[index] + 1
-        place = edges[cell]
-        edges[cell] = place + 1
-        places[index] = place
+    counting_sort(places, edges)
     return Grid(x, y, levels, part(edges, 0, cells + 2))
 
 

@@ -24,6 +24,11 @@ def inline(function: F) -> F:
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
+def expanded(function: F) -> F:
+    """Paste a function into its one caller before typing it, so that a large body is compiled once, not twice."""
+    return numba.njit(inline="always", **_OPTIONS)(function)
+
+
 class Kernel(dict[Any, Callable[..., Any]]):
     """A function that Python calls, without the GIL: `kernel[dtype](...)`, or `kernel[dtype, dtype](...)`.
 
@@ -34,6 +39,7 @@ class Kernel(dict[Any, Callable[..., Any]]):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.dispatcher = jit_cached(numba.njit, function, nogil=True, **_OPTIONS)
+        self.expanded = expanded(function)
 
     def __missing__(self, key: Any) -> Callable[..., Any]:
         if numba.config.DISABLE_JIT:

@@ -106,14 +106,21 @@ def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 @primitive(load_some, lambda source, *_: LanesType(source.dtype), SpanType, types.Integer, types.Integer)
 def _load_some(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     count = context.cast(builder, arguments[2], signature.args[2], types.intp)
-    count = builder.select(builder.icmp_signed("<", count, count.type(WIDTH)), count, count.type(WIDTH))
-    limit = _as_lanes(context, builder, count, types.intp, LanesType(types.int32))
-    mask = builder.icmp_signed("<", limit.type(list(range(WIDTH))), limit)
     vector = context.get_value_type(signature.return_type)
-    pointer = builder.bitcast(address(context, builder, signature, arguments, count), vector.as_pointer())
-    kind = ir.FunctionType(vector, [pointer.type, _INT32, mask.type, vector])
-    name = f"llvm.masked.load.v{WIDTH}{vector.element.intrinsic_name}.p0"
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [pointer, _INT32(4), mask, vector(None)])
+    result = cgutils.alloca_once(builder, vector)
+    # Masked loads are slow on some CPUs and missing on others, so only the last block of a run uses one.
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(WIDTH)), likely=True) as (whole, partial):
+        with whole:
+            builder.store(_load(context, builder, signature, arguments), result)
+        with partial:
+            limit = _as_lanes(context, builder, count, types.intp, LanesType(types.int32))
+            mask = builder.icmp_signed("<", limit.type(list(range(WIDTH))), limit)
+            pointer = builder.bitcast(address(context, builder, signature, arguments, count), vector.as_pointer())
+            kind = ir.FunctionType(vector, [pointer.type, _INT32, mask.type, vector])
+            name = f"llvm.masked.load.v{WIDTH}{vector.element.intrinsic_name}.p0"
+            masked_load = cgutils.get_or_insert_function(builder.module, kind, name)
+            builder.store(builder.call(masked_load, [pointer, _INT32(4), mask, vector(None)]), result)
+    return builder.load(result)
 
 
 @primitive(load_boxes, lambda source, _: types.UniTuple(LanesType(source.dtype), 4), SpanType, types.Integer)

@@ -8,7 +8,7 @@ from nmsref.backends.cpu.jit import Kernel, stage
 from nmsref.backends.cpu.lanes import WIDTH, bits
 from nmsref.backends.cpu.rank import INDEX_MASK, make_keys, sort_front
 from nmsref.backends.cpu.spans import Span, cast, part, span
-from nmsref.backends.cpu.suppress import Scene, indexed_table, overlapping, ranked_table, work_space
+from nmsref.backends.cpu.table import Scene, fill, overlapping, place_by_cell, ranked_table, work_space
 
 
 @stage
@@ -22,7 +22,10 @@ def _merge(
     count = min(make_keys(scores, keys, scratch), max_nms)
     if count < total:
         sort_front(keys, count, scratch)
-    table, grid, places, runs = indexed_table(ranked_table(scene, part(keys, 0, count), scratch), threshold, scratch)
+    ranked, room = ranked_table(scene, part(keys, 0, count), scratch)
+    grid = place_by_cell(ranked, threshold, room)
+    fill(ranked, room)
+    table, places, runs = room.table, room.places, room.runs
     for rank in range(count):
         index = keys[rank] & INDEX_MASK
         index_at[places[rank]], place_of[index], seen_by[rank] = index, places[rank], -1

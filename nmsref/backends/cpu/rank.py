@@ -33,6 +33,37 @@ def sort_space(count: int) -> int:
 
 
 @inline
+def key_space(count: int) -> int:
+    """The int64 items from the keys to the scratch space: an odd number of half pages.
+
+    Sorting loads from one and stores to the other at nearly the same index. If those addresses are equal modulo 4096,
+    x86 CPUs hold the load back, and the sort takes twice as long.
+    """
+    return (count + 255) // 512 * 512 + 256
+
+
+@stage
+def counting_sort(places: Span, edges: Span) -> None:
+    """Replace each item's bin by its place in a stable order by bin. Bin b gets `edges[b]` to `edges[b + 1]`.
+
+    `edges` has two more entries than there are bins.
+    """
+    for each in range(len(edges)):
+        edges[each] = 0
+    for index in range(len(places)):
+        edges[places[index] + 2] += 1
+    total = 0
+    for each in range(len(edges)):
+        total += edges[each]
+        edges[each] = total
+    for index in range(len(places)):
+        each = places[index] + 1
+        place = edges[each]
+        edges[each] = place + 1
+        places[index] = place
+
+
+@inline
 def _falling(score: Any) -> int:
     """64 bits that, unsigned, fall as the score rises."""
     pattern = float_bits(score)

@@ -16,12 +16,14 @@ from nmsref.backends.cpu.spans import Span, cast, part, prefetch, retyped, span
 from nmsref.backends.overlap import larger
 
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+Selection = tuple[int, float, bool]
+"""The first class column (5 with objectness, 4 without), `conf_thres` and `multi_label`."""
 
 LABELS_PER_ROW = 8
 """With `multi_label`, room for this many candidates per row is tried first."""
 
 ROWS_AHEAD = 8
-PLANES_AT_ONCE = 4
+PLANES_AT_ONCE = 16
 
 
 class Found(NamedTuple):
@@ -107,84 +109,98 @@ def _scan_rows(
 
 
 @Kernel
-def select_rows(
-    image: np.ndarray, start: int, stop: int, first: int, listed: np.ndarray, conf: float, multi_label: bool
-) -> Arrays:
-    """For an image (rows, columns) whose class scores begin at column `first`: 5 with objectness, 4 without."""
+def select_rows(image: np.ndarray, start: int, stop: int, listed: np.ndarray, selection: Selection) -> Arrays:
+    """For an image (rows, columns)."""
+    first, conf, multi_label = selection
     rows = np.empty(stop - start, np.int32)
     values, passed, columns = span(image), span(rows), image.shape[1]
     threshold = cast(conf, values)
     count = 0
     for row in range(start, stop):  # No branch on the data, so that many cache misses are in flight.
+        prefetch(values, (row + 4 * ROWS_AHEAD) * columns + 4)
         passed[count] = row
         count += first == 4 or values[row * columns + 4] > threshold
     rows = rows[:count]
 
     room = count * min(len(listed), LABELS_PER_ROW) if multi_label else count
-    while True:
-        arrays = _allocate(room, image)
-        count = _scan_rows(image, rows, first, listed, conf, multi_label, arrays)
-        if count <= room:
-            return _trimmed(arrays, count)
-        room = count
+    arrays = _allocate(room, image)
+    count = _scan_rows(image, rows, first, listed, conf, multi_label, arrays)
+    if count > room:
+        arrays = _allocate(count, image)
+        _scan_rows(image, rows, first, listed, conf, multi_label, arrays)
+    return _trimmed(arrays, count)
 
 
-@stage
-def _best_classes(image: np.ndarray, start: int, class_count: int, best: np.ndarray, winners: np.ndarray) -> None:
-    """Fold the class planes into each row's best score (NaN if any is) and its first class."""
-    values, stride, size = span(image), image.shape[1], len(best) - WIDTH
-    for plane in range(0, class_count, PLANES_AT_ONCE):
-        for block in range(0, size, WIDTH):
-            top, winner = load(span(best), block), load(span(winners), block)
-            for step in range(PLANES_AT_ONCE):
-                cls = min(plane + step, class_count - 1)
-                scores = load_some(values, (4 + cls) * stride + start + block, size - block)
-                better = (scores > top) | (scores != scores)
-                top, winner = choose(better, scores, top), choose(better, cls, winner)
-            store(span(best), block, top)
-            store(span(winners), block, winner)
+@inline
+def _any_above(values: Span, first: int, stride: int, planes: int, count: int, threshold: Any) -> int:
+    """Which of the (up to 16) `count` rows from item `first` score above the threshold in one of `planes` planes."""
+    top = splat(threshold)
+    if count >= WIDTH and planes >= PLANES_AT_ONCE:  # Fixed bounds unroll.
+        for plane in range(PLANES_AT_ONCE):
+            top = larger(load(values, first + plane * stride), top)
+    else:
+        for plane in range(min(planes, PLANES_AT_ONCE)):
+            top = larger(load_some(values, first + plane * stride, count), top)
+    return bits(top > threshold)
 
 
 @Kernel
-def select_planes(image: np.ndarray, start: int, stop: int, listed: np.ndarray, conf: float) -> Arrays:
+def select_planes(image: np.ndarray, start: int, stop: int, listed: np.ndarray, selection: Selection) -> Arrays:
     """One candidate per row, for an image (columns, rows)."""
-    values, size = span(image), stop - start
-    best, winners = np.zeros(size + WIDTH, image.dtype), np.zeros(size + WIDTH, np.int32)
-    _best_classes(image, start, len(listed), best, winners)
+    values, stride, size, class_count = span(image), image.shape[1], stop - start, len(listed)
+    threshold = cast(selection[1], values)
+    passed = np.zeros(size // WIDTH + 1, np.int32)
+    for plane in range(0, class_count, PLANES_AT_ONCE):
+        first = (4 + plane) * stride + start
+        for block in range(0, size, WIDTH):
+            span(passed)[block // WIDTH] |= _any_above(
+                values, first + block, stride, class_count - plane, size - block, threshold
+            )
 
     arrays = _allocate(size, image)
     found, count = _spans(arrays), 0
+    winners = np.empty(WIDTH, np.int32)
     for block in range(0, size, WIDTH):
-        hits = bits(load(span(best), block) > cast(conf, values))
+        hits = span(passed)[block // WIDTH]
+        if not hits:
+            continue
+        top, winner = splat(threshold), splat(np.int32(0))
+        for cls in range(class_count):
+            scores = load_some(values, (4 + cls) * stride + start + block, size - block)
+            top, winner = larger(scores, top), choose(scores > top, cls, winner)
+            hits &= bits(scores == scores)
+        store(span(winners), 0, winner)
         while hits:
-            row = block + lowest_bit(hits)
+            row, cls = start + block + lowest_bit(hits), span(winners)[lowest_bit(hits)]
             hits &= hits - 1
-            cls = span(winners)[row]
-            _put(found, count, _corners(values, start + row, image.shape[1]), span(best)[row], cls, start + row)
+            _put(found, count, _corners(values, row, stride), values[(4 + cls) * stride + row], cls, row)
             count += span(listed)[cls]
     return _trimmed(arrays, count)
 
 
 @Kernel
-def select_planes_multi_label(image: np.ndarray, start: int, stop: int, listed: np.ndarray, conf: float) -> Arrays:
+def select_planes_multi_label(image: np.ndarray, start: int, stop: int, listed: np.ndarray, selection: Selection) -> Arrays:
     """Every class above `conf`, for an image (columns, rows)."""
-    values, stride, size = span(image), image.shape[1], stop - start
-    threshold = cast(conf, values)
+    values, stride, size, class_count = span(image), image.shape[1], stop - start, len(listed)
+    threshold = cast(selection[1], values)
 
-    # Stream through the planes, noting each block that has a hit: class << 48 | block << 16 | which lanes.
-    notes = np.empty(len(listed) * (size // WIDTH + 1) + 1, np.int64)
+    # Stream through the planes, noting the class, the first row and the lanes of each block that has a hit.
+    notes = np.empty((class_count * (size // WIDTH + 1) + 1, 3), np.int32)
     noted = 0
-    for cls in range(len(listed)):
-        if span(listed)[cls]:
-            for block in range(0, size, WIDTH):
-                hits = bits(load_some(values, (4 + cls) * stride + start + block, size - block) > threshold)
-                span(notes)[noted] = (cls * size + block) << WIDTH | hits
-                noted += hits != 0
+    for plane in range(0, class_count, PLANES_AT_ONCE):
+        for block in range(0, size, WIDTH):
+            first = (4 + plane) * stride + start + block
+            if _any_above(values, first, stride, class_count - plane, size - block, threshold):
+                for cls in range(plane, min(plane + PLANES_AT_ONCE, class_count)):
+                    hits = bits(load_some(values, first + (cls - plane) * stride, size - block) > threshold)
+                    note = part(span(notes), 3 * noted, 3)
+                    note[0], note[1], note[2] = cls, block, hits
+                    noted += span(listed)[cls] & (hits != 0)
 
-    # The notes are in class order; a counting sort puts the candidates in row order.
-    slots = np.zeros(size + 1, np.int64)
-    for note in range(noted):
-        hits, block = span(notes)[note] & ((1 << WIDTH) - 1), (span(notes)[note] >> WIDTH) % size
+    # Each row's notes are in class order; a counting sort puts the rows in order.
+    slots = np.zeros(size + 1, np.int32)
+    for turn in range(noted):
+        block, hits = span(notes)[3 * turn + 1], np.int64(span(notes)[3 * turn + 2])
         while hits:
             span(slots)[block + lowest_bit(hits) + 1] += 1
             hits &= hits - 1
@@ -195,9 +211,8 @@ def select_planes_multi_label(image: np.ndarray, start: int, stop: int, listed: 
 
     arrays = _allocate(count, image)
     found = _spans(arrays)
-    for note in range(noted):
-        hits = span(notes)[note] & ((1 << WIDTH) - 1)
-        cls, block = divmod(span(notes)[note] >> WIDTH, size)
+    for turn in range(noted):
+        cls, block, hits = span(notes)[3 * turn], span(notes)[3 * turn + 1], np.int64(span(notes)[3 * turn + 2])
         while hits:
             row = block + lowest_bit(hits)
             hits &= hits - 1

@@ -1,0 +1,43 @@
+"""Select, suppress and gather in one call, for each way of selecting.
+
+On a photo, crossing from Python three times would cost a tenth of the whole, and threads would queue for the GIL.
+"""
+
+import numpy as np
+
+from nmsref.backends.cpu.gather import gather
+from nmsref.backends.cpu.jit import Kernel, expanded
+from nmsref.backends.cpu.select import Arrays, Selection, select_planes, select_planes_multi_label, select_rows
+from nmsref.backends.cpu.suppress import suppress
+
+Result = tuple[np.ndarray, np.ndarray]
+Suppression = tuple[bool, float, float, int, int]
+"""`agnostic`, the class offset, the IoU threshold, `max_nms` and `max_det`."""
+
+_rows, _planes, _planes_multi_label = select_rows.expanded, select_planes.expanded, select_planes_multi_label.expanded
+_suppress, _gather = suppress.expanded, gather.expanded
+
+
+@expanded
+def _finish(image: np.ndarray, planar: bool, first: int, nm: int, found: Arrays, suppression: Suppression) -> Result:
+    boxes, scores, classes, rows = found
+    agnostic, offset, threshold, max_nms, max_det = suppression
+    kept = _suppress(boxes, scores, classes[:0] if agnostic else classes, offset, threshold, max_nms, max_det)
+    return _gather(image, planar, first == 5, nm, kept, boxes, scores, classes, rows)
+
+
+@Kernel
+def detect_rows(image: np.ndarray, listed: np.ndarray, selection: Selection, suppression: Suppression, nm: int) -> Result:
+    return _finish(image, False, selection[0], nm, _rows(image, 0, image.shape[0], listed, selection), suppression)
+
+
+@Kernel
+def detect_planes(image: np.ndarray, listed: np.ndarray, selection: Selection, suppression: Suppression, nm: int) -> Result:
+    return _finish(image, True, 4, nm, _planes(image, 0, image.shape[1], listed, selection), suppression)
+
+
+@Kernel
+def detect_planes_multi_label(
+    image: np.ndarray, listed: np.ndarray, selection: Selection, suppression: Suppression, nm: int
+) -> Result:
+    return _finish(image, True, 4, nm, _planes_multi_label(image, 0, image.shape[1], listed, selection), suppression)

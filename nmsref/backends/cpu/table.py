@@ -1,0 +1,131 @@
+"""Candidates copied into a table that vectors can scan: in rank order, by class, or by grid cell."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nmsref.backends.cpu.grid import Grid, box_at, build, grid_space, put_box, run_space
+from nmsref.backends.cpu.jit import inline, stage
+from nmsref.backends.cpu.lanes import WIDTH, Lanes, load, load_boxes, splat, store
+from nmsref.backends.cpu.rank import INDEX_MASK, counting_sort, sort_space
+from nmsref.backends.cpu.spans import Span, cast, item_size, part, retyped
+from nmsref.backends.overlap import iou
+
+DEAD = -1
+"""In place of a group: padding, or a candidate that is suppressed."""
+
+CLASS_BINS = 128
+
+
+class Scene(NamedTuple):
+    """The candidates of one image, and how their classes are kept apart."""
+
+    boxes: Span
+    classes: Span
+    """Empty if classes do not matter."""
+    offset: float
+    """If not 0, classes are moved apart by this much and form one group."""
+
+
+class Table(NamedTuple):
+    """Boxes and their groups, padded so that 16 can be read from any place."""
+
+    boxes: Span
+    groups: Span
+
+
+class Room(NamedTuple):
+    """Scratch space for a second table of the same boxes, and for the index that describes it."""
+
+    table: Table
+    places: Span
+    """The place in `table` of each rank."""
+    edges: Span
+    runs: Span
+
+
+@inline
+def _table_space(count: int, boxes: Span) -> int:
+    return (count + WIDTH) * (4 * item_size(boxes) + 4) // 8 + 1
+
+
+@inline
+def _edge_space(count: int) -> int:
+    return max(grid_space(count), CLASS_BINS + 2)
+
+
+@inline
+def work_space(count: int, boxes: Span) -> int:
+    """The int64 items of scratch space for ranking and indexing `count` candidates."""
+    index = (count + _edge_space(count) + run_space(count)) // 2 + 1
+    return max(sort_space(count), 2 * _table_space(count, boxes) + index)
+
+
+@inline
+def _empty_table(scratch: Span, count: int, like: Span) -> Table:
+    padded = count + WIDTH
+    boxes = part(retyped(scratch, cast(0, like)), 0, 4 * padded)
+    groups = part(retyped(scratch, np.int32(0)), padded * item_size(like), padded)
+    store(groups, count, splat(np.int32(DEAD)))
+    for column in range(4):  # Leftover bits could be subnormal numbers, which are slow.
+        store(boxes, 4 * count + column * WIDTH, splat(cast(0, like)))
+    return Table(boxes, groups)
+
+
+@stage
+def ranked_table(scene: Scene, keys: Span, scratch: Span) -> tuple[Table, Room]:
+    """The candidates that `keys` name, in that order, and the rest of the scratch space."""
+    count = len(keys)
+    table = _empty_table(scratch, count, scene.boxes)
+    for rank in range(count):
+        index = keys[rank] & INDEX_MASK
+        x1, y1, x2, y2 = box_at(scene.boxes, index)
+        group = scene.classes[index] if len(scene.classes) else 0
+        if scene.offset:
+            shift = cast(group, scene.boxes) * cast(scene.offset, scene.boxes)
+            x1, y1, x2, y2, group = x1 + shift, y1 + shift, x2 + shift, y2 + shift, 0
+        put_box(table.boxes, rank, (x1, y1, x2, y2))
+        table.groups[rank] = group
+
+    used, edge_count = _table_space(count, scene.boxes), _edge_space(count)
+    second = _empty_table(part(scratch, used, used), count, scene.boxes)
+    rest = retyped(part(scratch, 2 * used, len(scratch) - 2 * used), np.int32(0))
+    runs = part(rest, count + edge_count, run_space(count))
+    return table, Room(second, part(rest, 0, count), part(rest, count, edge_count), runs)
+
+
+@stage
+def fill(ranked: Table, room: Room) -> None:
+    """Copy each box to its place in `room.table`."""
+    for rank in range(len(room.places)):
+        place = room.places[rank]
+        put_box(room.table.boxes, place, box_at(ranked.boxes, rank))
+        room.table.groups[place] = ranked.groups[rank]
+
+
+@stage
+def place_by_class(ranked: Table, room: Room) -> int:
+    """Bin by group, in rank order within a bin -> the number of pairs that share a bin.
+
+    Group g is in bin `g % CLASS_BINS`, and bin b ends at `room.edges[b + 1]`.
+    """
+    for rank in range(len(room.places)):
+        room.places[rank] = ranked.groups[rank] & (CLASS_BINS - 1)
+    counting_sort(room.places, part(room.edges, 0, CLASS_BINS + 2))
+    pairs = 0
+    for each in range(CLASS_BINS):
+        size = np.int64(room.edges[each + 1] - room.edges[each])
+        pairs += size * size
+    return pairs // 2
+
+
+@inline
+def place_by_cell(ranked: Table, threshold: float, room: Room) -> Grid:
+    return build(ranked.boxes, ranked.groups, threshold, room.places, part(room.edges, 0, grid_space(len(room.places))))
+
+
+@inline
+def overlapping(table: Table, start: int, box: tuple[Any, Any, Any, Any], group: int, threshold: Any) -> Lanes:
+    """Which of the 16 boxes from `start` are in `group` and overlap `box` above the threshold."""
+    winner = splat(box[0]), splat(box[1]), splat(box[2]), splat(box[3])
+    return (iou(winner, load_boxes(table.boxes, 4 * start)) > threshold) & (load(table.groups, start) == group)

@@ -1,0 +1,1 @@
+"""Workloads, and measuring backends on them."""
