@@ -11,7 +11,12 @@ def onnx_nms():
     import onnxruntime
     from onnx import TensorProto, helper
 
-    inputs = {"boxes": TensorProto.FLOAT, "scores": TensorProto.FLOAT, "cap": TensorProto.INT64, "iou": TensorProto.FLOAT}
+    inputs = {
+        "boxes": TensorProto.FLOAT,
+        "scores": TensorProto.FLOAT,
+        "cap": TensorProto.INT64,
+        "iou": TensorProto.FLOAT,
+    }
     graph = helper.make_graph(
         [helper.make_node("NonMaxSuppression", list(inputs), ["kept"])],
         "nms",
@@ -25,7 +30,9 @@ def onnx_nms():
 
     def bind(iou, cap=2**31 - 1):
         fixed = {"cap": np.array([cap]), "iou": np.array([iou], np.float32)}
-        return lambda boxes, scores: session.run(None, {"boxes": boxes[None], "scores": scores[None, None], **fixed})[0][0:, 2]
+        return lambda boxes, scores: session.run(None, {"boxes": boxes[None], "scores": scores[None, None], **fixed})[
+            0
+        ][0:, 2]
 
     return bind
 
@@ -50,7 +57,12 @@ def numpy_onnxruntime(conf_thres=0.25, iou_thres=0.45, multi_label=False, max_de
         found = np.empty((len(row), 6), np.float32)
         box = table[row, :4]
         half = box[:, 2:] / 2
-        found[:, :2], found[:, 2:4], found[:, 4], found[:, 5] = box[:, :2] - half, box[:, :2] + half, scores[row, cls], cls
+        found[:, :2], found[:, 2:4], found[:, 4], found[:, 5] = (
+            box[:, :2] - half,
+            box[:, :2] + half,
+            scores[row, cls],
+            cls,
+        )
         return found[nms(found[:, :4] + found[:, 5:] * 7680, np.ascontiguousarray(found[:, 4]))]
 
     return lambda prediction: [detect(image) for image in prediction]

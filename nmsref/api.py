@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -15,9 +15,10 @@ from nmsref.errors import TimeLimitError
 from nmsref.labels import append_labels
 from nmsref.options import Options, check_threshold, resolve
 
-_PLAIN_FLOATS = frozenset({np.dtype(np.float32), np.dtype(np.float64)})
+_FLOAT32 = np.dtype(np.float32)
+_PLAIN_FLOATS = frozenset({_FLOAT32, np.dtype(np.float64)})
 _PLAIN_VALUES = frozenset({float, int, type(None)})
-_resolve_again = lru_cache(64, typed=True)(resolve)
+_resolve_again: Callable[..., Options] = lru_cache(64, typed=True)(resolve)
 
 
 def non_max_suppression(
@@ -94,7 +95,9 @@ def non_max_suppression(
         prediction = append_labels(prediction, labels, options)
     if time_limit is not None:
         return _detect_in_time(chosen, prediction, options, return_index, time_limit)
-    detections, rows = chosen.detect(prediction, options) if direct else _detect(chosen, prediction, options, return_index)
+    detections, rows = (
+        chosen.detect(prediction, options) if direct else _detect(chosen, prediction, options, return_index)
+    )
     return (detections, rows) if return_index else detections
 
 
@@ -110,6 +113,19 @@ def nms(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto")
     Returns:
         The int64 indices kept, best first (equal scores in input order), of the same type and device as `boxes`.
     """
+    if (  # With 100 boxes the checks would cost as much as the kernel, so the usual call is recognised at once.
+        type(boxes) is type(scores) is np.ndarray
+        and boxes.dtype is scores.dtype is _FLOAT32
+        and scores.ndim == 1
+        and boxes.shape == (len(scores), 4)
+        and type(iou_threshold) is float
+        and 0.0 <= iou_threshold <= 1.0
+        and backend == "auto"
+    ):
+        return backends.load("numba").nms(boxes, scores, iou_threshold, None)
+    if backend == "auto" and (box_view := arrays.view(boxes)) is not None:
+        score_view = arrays.view(scores)
+        return arrays.like(nms(box_view, scores if score_view is None else score_view, iou_threshold), boxes)
     return _nms(boxes, scores, None, iou_threshold, backend)
 
 
@@ -122,9 +138,7 @@ def batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float, *, bac
 
 
 def _nms(boxes: Any, scores: Any, classes: Any | None, iou_threshold: float, backend: str) -> Any:
-    plain = (
-        type(boxes) is type(scores) is np.ndarray and boxes.dtype in _PLAIN_FLOATS and scores.dtype in _PLAIN_FLOATS
-    )
+    plain = type(boxes) is type(scores) is np.ndarray and boxes.dtype in _PLAIN_FLOATS and scores.dtype in _PLAIN_FLOATS
     if not plain:
         boxes, scores = _floats("boxes", boxes), _floats("scores", scores)
     shape = boxes.shape
@@ -141,7 +155,9 @@ def _nms(boxes: Any, scores: Any, classes: Any | None, iou_threshold: float, bac
         classes = _beside(_class_ids(classes, shape[0]), "idxs", boxes, chosen)
     if plain and chosen.arrays == "numpy":
         return chosen.nms(boxes, scores, threshold, classes)
-    kept = chosen.nms(arrays.convert(boxes, chosen.arrays), _beside(scores, "scores", boxes, chosen), threshold, classes)
+    kept = chosen.nms(
+        arrays.convert(boxes, chosen.arrays), _beside(scores, "scores", boxes, chosen), threshold, classes
+    )
     return arrays.like(kept, boxes)
 
 

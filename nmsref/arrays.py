@@ -15,12 +15,29 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 def kind(array: Any) -> str:
     """Which framework holds `array`: "torch", "cupy", or else "numpy"."""
-    if type(array) is not np.ndarray:
-        if "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
-            return "torch"
-        if "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray):
-            return "cupy"
-    return "numpy"
+    return _KINDS[type(array)]
+
+
+class _Kinds(dict[type, str]):
+    def __missing__(self, array_type: type) -> str:
+        self[array_type] = "numpy"
+        for framework, name in [("torch", "Tensor"), ("cupy", "ndarray")]:
+            if issubclass(array_type, getattr(sys.modules.get(framework), name, ())):
+                self[array_type] = framework
+        return self[array_type]
+
+
+_KINDS = _Kinds()
+
+
+def view(array: Any) -> np.ndarray | None:
+    """The NumPy view of a CPU tensor, if it has one."""
+    if _KINDS[type(array)] == "torch" and array.is_cpu:
+        try:
+            return array.numpy()
+        except (TypeError, RuntimeError):  # It is bfloat16, or carries a gradient.
+            pass
+    return None
 
 
 def accept(array: Any) -> Any:
@@ -74,14 +91,14 @@ def convert(array: Any, wanted: str) -> Any:
     torch = sys.modules["torch"]
     if kind(array) == "numpy":
         # torch refuses negative strides and warns about read-only memory.
-        return torch.from_numpy(np.require(to_numpy(array), requirements="CWA"))
+        return torch.from_numpy(np.require(to_numpy(array), requirements=["C", "W", "A"]))
     return widen(array.detach() if kind(array) == "torch" else torch.from_dlpack(array))
 
 
 def like(result: Any, original: Any) -> Any:
     """`result` in the framework, and on the device, of `original`."""
-    framework = kind(original)
-    if kind(result) == framework:
+    framework = _KINDS[type(original)]
+    if _KINDS[type(result)] == framework:
         return result
     if framework == "numpy":
         return to_numpy(result)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 
@@ -15,7 +17,48 @@ def clustered_boxes(
     owner = rng.integers(objects, size=count)
     size = sizes[owner] * rng.lognormal(0, 0.1, (count, 2))
     centre = centres[owner] + sizes[owner] * rng.normal(0, 0.07, (count, 2))
-    return np.hstack([centre - size / 2, centre + size / 2]).astype(np.float32), rng.random(count, np.float32)
+    return _placed(centre, size).astype(np.float32), rng.random(count, np.float32)
+
+
+def _placed(centre: np.ndarray, size: np.ndarray) -> np.ndarray:
+    return np.hstack([centre - size / 2, centre + size / 2])
+
+
+def _some(rng: np.random.Generator, count: int, share: float, others: np.ndarray) -> np.ndarray:
+    """Clustered boxes, of which `share` (at least one) are replaced by `others`."""
+    boxes = clustered_boxes(rng, count)[0].astype(np.float64)
+    replaced = rng.permutation(count)[: max(1, int(share * count))]
+    boxes[replaced] = np.broadcast_to(others, boxes.shape)[replaced]
+    return boxes
+
+
+def _lattice(rng: np.random.Generator, count: int) -> np.ndarray:
+    corner = rng.integers(-4, 4 + int(count**0.5), (count, 2))
+    return np.hstack([corner, corner + rng.integers(0, 7, (count, 2))]).astype(np.float64)
+
+
+def _chain(rng: np.random.Generator, count: int) -> np.ndarray:
+    return np.arange(count)[:, None] * [3.0, 0, 3, 0] + [0, 0, 12, 10]
+
+
+def _field(rng: np.random.Generator, count: int, spacing: float) -> np.ndarray:
+    return rng.uniform(0, spacing * count**0.5, (count, 2))
+
+
+ARRANGEMENTS: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
+    "clustered": lambda rng, n: clustered_boxes(rng, n)[0].astype(np.float64),
+    "lattice": _lattice,  # Small integers: empty boxes, duplicates, and IoUs exactly at a threshold.
+    "chain": _chain,
+    "identical": lambda rng, n: np.tile([10.0, 20, 50, 90], (n, 1)),
+    "outlier": lambda rng, n: _some(rng, n, 0, np.array([1e9, 1e9, 1.0001e9, 1.0001e9])),
+    "few-huge": lambda rng, n: _some(rng, n, 0.001, _placed(_field(rng, n, 28), _field(rng, n, 28))),
+    "log-uniform": lambda rng, n: _placed(_field(rng, n, 20), 10 ** rng.uniform(-1, 3, (n, 2))),
+    "text-lines": lambda rng, n: _placed(_field(rng, n, 15), rng.uniform([100, 3], [1200, 12], (n, 2))),
+    "map": lambda rng, n: clustered_boxes(rng, n)[0].astype(np.float64) / 1e6 + [-122.4, 37.8] * 2,
+    "empty": lambda rng, n: _some(rng, n, 0.6, _placed(_field(rng, n, 28), rng.integers(-2, 2, (n, 2)) * 20.0)),
+    "non-finite": lambda rng, n: _some(rng, n, 0.4, rng.choice([np.nan, np.inf, -np.inf, 0, 40, 3e38, -3e38], (n, 4))),
+}
+"""Ways to lay out `n` float64 corner boxes: the usual one, and those that break indexes and careless arithmetic."""
 
 
 def head(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nmsref.backends.base import Backend
 from nmsref.errors import BackendError
 
-__all__ = ["Backend", "Entry", "entries", "load"]
+__all__ = ["Backend", "Entry", "entries", "load", "problem"]
 
 
 class Entry(NamedTuple):
@@ -21,9 +21,11 @@ class Entry(NamedTuple):
 
 
 BUILT_IN = {
-    "numba": Entry("nmsref.backends.cpu:NumbaBackend", "vectorised CPU kernels"),
-    "torch": Entry("nmsref.backends.torch:TorchBackend", "torch ops and torchvision.ops.nms, on any device", "torch"),
-    "reference": Entry("nmsref.backends.reference:ReferenceBackend", "the rules in plain NumPy; slow"),
+    "numba": Entry("nmsref.backends.cpu:NumbaBackend", "vectorised CPU kernels; every option"),
+    "torch": Entry(
+        "nmsref.backends.torch:TorchBackend", "torch ops and torchvision.ops.nms, any device; every option", "torch"
+    ),
+    "reference": Entry("nmsref.backends.reference:ReferenceBackend", "the rules in plain NumPy, slow; every option"),
 }
 
 
@@ -46,3 +48,14 @@ def load(name: str) -> Backend:
     except ImportError as error:
         remedy = f"; install nmsref with its [{entry.extra}] extra" if entry.extra else ""
         raise BackendError(f"backend {name!r} cannot be imported ({error}){remedy}") from error
+
+
+def problem(name: str) -> str | None:
+    """Why this backend cannot run here, or None if it can."""
+    try:
+        load(name)
+    except BackendError as error:
+        return str(error)
+    except Exception as error:  # A broken plug-in must not hide the others.
+        return f"backend {name!r} failed to load: {error!r}"
+    return None

@@ -21,6 +21,9 @@ class Backend(ABC):
     arrays: ClassVar[str] = "numpy"
     """What the methods take and return: "numpy" (float32 or float64), "torch", or "any" (the caller's own)."""
 
+    dtypes: ClassVar[tuple[str, ...]] = ("float32", "float64")
+    """The precisions that it works in."""
+
     @abstractmethod
     def detect(self, prediction: Any, options: Options) -> tuple[list[Any], list[Any]]:
         """A batch with its labels appended -> per image, the detections (n, 6 + nm) and their int64 input rows."""

@@ -103,7 +103,9 @@ def _merge(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The merged boxes for `kept`, and whether any other candidate went into each."""
     exact = options.yolov5_quirks or boxes.dtype == torch.float64
-    members = torchvision.ops.box_iou(boxes[kept], boxes) > (options.iou_thres if exact else round_down(options.iou_thres))
+    members = torchvision.ops.box_iou(boxes[kept], boxes) > (
+        options.iou_thres if exact else round_down(options.iou_thres)
+    )
     if groups is not None:
         members &= groups[kept, None] == groups
     members[torch.arange(len(kept), device=kept.device), kept] = True

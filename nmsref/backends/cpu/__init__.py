@@ -38,6 +38,11 @@ class Plan(NamedTuple):
 
 
 class NumbaBackend(Backend):
+    def __init__(self) -> None:
+        # glibc gives freed memory back to the system until it has seen a block this large come and go. Without that,
+        # each call faults its scratch space in again, which triples the time of a validation image.
+        np.empty(24 << 20, np.uint8)
+
     def detect(self, prediction: np.ndarray, options: Options) -> tuple[list[np.ndarray], list[np.ndarray]]:
         if not prediction.flags.c_contiguous and options.layout != "yolov5" and prediction.mT[:1].flags.c_contiguous:
             other = "yolov8-rows" if options.layout == "yolov8" else "yolov8"  # A transposed view needs no copy.
@@ -49,7 +54,7 @@ class NumbaBackend(Backend):
             return [detections], [rows]
         if not len(prediction):  # Compile all the same: this is how a caller warms up.
             _detect(np.zeros(prediction.shape[1:], prediction.dtype), plan, options, threads=1)
-        results = spread(lambda image: _detect(image, plan, options, threads=1), prediction, threads)
+        results = spread(lambda image: _detect(image, plan, options, threads=1), list(prediction), threads)
         return [detections for detections, _ in results], [rows for _, rows in results]
 
     def nms(self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float, classes: np.ndarray | None) -> np.ndarray:
@@ -58,7 +63,9 @@ class NumbaBackend(Backend):
         dtype = boxes.dtype
         threshold = round_down(iou_thres) if dtype == _FLOAT32 else iou_thres
         groups = _NO_CLASSES if classes is None else _groups(classes)
-        return suppress[dtype, scores.dtype](_dense(boxes), _dense(scores), groups, 0.0, threshold, INDEX_MASK, INDEX_MASK)
+        if not (boxes.flags.carray and scores.flags.carray):
+            boxes, scores = _dense(boxes), _dense(scores)
+        return suppress[dtype, scores.dtype](boxes, scores, groups, 0.0, threshold, INDEX_MASK, INDEX_MASK)
 
 
 @lru_cache(64)

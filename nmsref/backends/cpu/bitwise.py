@@ -8,6 +8,9 @@ from numba import types
 
 from nmsref.backends.cpu.jit import primitive
 
+int64: Any = np.int64
+"""Widens an index. To a type checker the result is any integer, as it is to Numba."""
+
 _INT64 = ir.IntType(64)
 
 

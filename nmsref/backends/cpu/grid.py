@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nmsref.backends.cpu.bitwise import bit_length, bits_float, float_bits
+from nmsref.backends.cpu.bitwise import bit_length, bits_float, float_bits, int64
 from nmsref.backends.cpu.jit import inline, stage
 from nmsref.backends.cpu.lanes import WIDTH
 from nmsref.backends.cpu.rank import counting_sort
@@ -86,18 +86,18 @@ def _cell(axis: Axis, level: int, position: float) -> int:
     scale = bits_float(min(max(2046 - middle, 64), 1984) << 52) * axis.density
     scaled = position * scale
     scaled = scaled if scaled > -_FAR else -_FAR
-    return np.int64(np.floor(scaled if scaled < _FAR else _FAR))
+    return int64(np.floor(scaled if scaled < _FAR else _FAR))
 
 
 @inline
 def _row_start(group: int, x_level: int, y_level: int, row: int) -> int:
-    mixed = (row + (np.int64(group) << 32) + (x_level << 24) + (y_level << 16)) * _MIX
+    mixed = (row + (int64(group) << 32) + (x_level << 24) + (y_level << 16)) * _MIX
     return mixed >> 33 ^ mixed >> 48
 
 
 @inline
 def _level_bit(x_level: int, y_level: int) -> int:
-    return np.int64(1) << ((x_level & 7) * 8 + (y_level & 7))
+    return int64(1) << ((x_level & 7) * 8 + (y_level & 7))
 
 
 @inline
@@ -115,7 +115,7 @@ def build(boxes: Span, groups: Span, threshold: float, places: Span, edges: Span
     x_low = y_low = float_bits(np.inf)
     for index in range(count):
         x1, y1, x2, y2 = box_at(boxes, index)
-        usable = -np.int64(_solid(x2 - x1, y2 - y1))
+        usable = -int64(_solid(x2 - x1, y2 - y1))
         width, height = float_bits(np.float64(x2 - x1)) & usable, float_bits(np.float64(y2 - y1)) & usable
         solid -= usable
         x_sum, x_high, x_low = x_sum + (width >> 44), max(x_high, width), min(x_low, width if usable else x_low)
@@ -126,13 +126,13 @@ def build(boxes: Span, groups: Span, threshold: float, places: Span, edges: Span
     x = Axis((x_sum // max(solid, 1) + centring) >> 8, bits_float(x_low), bits_float(x_high), density)
     y = Axis((y_sum // max(solid, 1) + centring) >> 8, bits_float(y_low), bits_float(y_high), density / 3)
 
-    levels = np.int64(0)
+    levels = int64(0)
     for index in range(count):
         x1, y1, x2, y2 = box_at(boxes, index)
         x_level, y_level = _level(x, np.float64(x2 - x1)), _level(y, np.float64(y2 - y1))
         row = _row_start(groups[index], x_level, y_level, _cell(y, y_level, _centre(y1, y2)))
         cell = (row + _cell(x, x_level, _centre(x1, x2))) & (cells - 1)
-        usable = -np.int64(_solid(x2 - x1, y2 - y1))
+        usable = -int64(_solid(x2 - x1, y2 - y1))
         places[index] = cell if usable else cells
         levels |= _level_bit(x_level, y_level) & usable
 
@@ -141,7 +141,9 @@ def build(boxes: Span, groups: Span, threshold: float, places: Span, edges: Span
 
 
 @inline
-def _cells_in_reach(axis: Axis, level: int, centre: float, size: float, partner: float, share: float) -> tuple[int, int]:
+def _cells_in_reach(
+    axis: Axis, level: int, centre: float, size: float, partner: float, share: float
+) -> tuple[int, int]:
     level_top = bits_float(min(axis.origin + ((level + 1) << LEVEL_BITS), 2047) << 52)
     reach = (size + min(partner, level_top)) * share + abs(centre) * 2.0**-50 + 2.0**-1000
     return _cell(axis, level, centre - reach), _cell(axis, level, centre + reach)

@@ -13,10 +13,21 @@ from nmsref.backends.cpu.table import Scene, fill, overlapping, place_by_cell, r
 
 @stage
 def _merge(
-    scene: Scene, scores: Span, kept: Span, threshold: float, max_nms: int, merged: Span, others: Span, arena: np.ndarray
+    scene: Scene,
+    scores: Span,
+    kept: Span,
+    threshold: float,
+    max_nms: int,
+    merged: Span,
+    others: Span,
+    arena: np.ndarray,
 ) -> None:
     total = len(scores)
-    keys, index_at, place_of = part(span(arena), 0, total), part(span(arena), total, total), part(span(arena), 2 * total, total)
+    keys, index_at, place_of = (
+        part(span(arena), 0, total),
+        part(span(arena), total, total),
+        part(span(arena), 2 * total, total),
+    )
     seen_by = part(span(arena), 3 * total, total)
     scratch = part(span(arena), 4 * total, len(arena) - 4 * total)
     count = min(make_keys(scores, keys, scratch), max_nms)

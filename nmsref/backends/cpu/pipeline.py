@@ -27,12 +27,16 @@ def _finish(image: np.ndarray, planar: bool, first: int, nm: int, found: Arrays,
 
 
 @Kernel
-def detect_rows(image: np.ndarray, listed: np.ndarray, selection: Selection, suppression: Suppression, nm: int) -> Result:
+def detect_rows(
+    image: np.ndarray, listed: np.ndarray, selection: Selection, suppression: Suppression, nm: int
+) -> Result:
     return _finish(image, False, selection[0], nm, _rows(image, 0, image.shape[0], listed, selection), suppression)
 
 
 @Kernel
-def detect_planes(image: np.ndarray, listed: np.ndarray, selection: Selection, suppression: Suppression, nm: int) -> Result:
+def detect_planes(
+    image: np.ndarray, listed: np.ndarray, selection: Selection, suppression: Suppression, nm: int
+) -> Result:
     return _finish(image, True, 4, nm, _planes(image, 0, image.shape[1], listed, selection), suppression)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nmsref.backends.cpu.bitwise import bit_count, bit_length, float_bits
+from nmsref.backends.cpu.bitwise import bit_count, bit_length, float_bits, int64
 from nmsref.backends.cpu.jit import inline, stage
 from nmsref.backends.cpu.lanes import WIDTH, bits, load, splat, store
 from nmsref.backends.cpu.spans import Span, cast, item_size, part, retyped
@@ -142,14 +142,14 @@ def sort_front(keys: Span, needed: int, scratch: Span) -> None:
             edge = edges[bucket]
             edges[bucket] = edge + 1
             spread[edge] = key
-        store(spread, size, splat(np.int64(_LAST)))
+        store(spread, size, splat(int64(_LAST)))
 
         # Bucket b is now spread[edges[b]:edges[b + 1]]. All that follows it is larger, so reading on is harmless.
         place = 0
         while place < size:
             key = spread[place]
             bucket = (key - lowest) >> shift
-            first, stop = np.int64(edges[bucket]), np.int64(edges[bucket + 1])
+            first, stop = int64(edges[bucket]), int64(edges[bucket + 1])
             if start + first >= needed:
                 break
             if stop - first <= SMALL_BUCKET:

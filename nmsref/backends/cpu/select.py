@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nmsref.backends.cpu.bitwise import lowest_bit
+from nmsref.backends.cpu.bitwise import int64, lowest_bit
 from nmsref.backends.cpu.grid import put_box
 from nmsref.backends.cpu.jit import Kernel, inline, stage
 from nmsref.backends.cpu.lanes import WIDTH, bits, choose, largest, load, load_some, splat, store
-from nmsref.backends.cpu.spans import Span, cast, part, prefetch, retyped, span
+from nmsref.backends.cpu.spans import Span, cast, part, prefetch, span
 from nmsref.backends.overlap import larger
 
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
@@ -22,6 +22,7 @@ Selection = tuple[int, float, bool]
 LABELS_PER_ROW = 8
 """With `multi_label`, room for this many candidates per row is tried first."""
 
+ROWS_AT_ONCE = 8
 ROWS_AHEAD = 8
 PLANES_AT_ONCE = 16
 
@@ -63,6 +64,27 @@ def _put(found: Found, slot: int, box: tuple[Any, Any, Any, Any], score: Any, cl
 
 
 @stage
+def _rows_with_objects(image: np.ndarray, start: int, first: int, conf: float, rows: np.ndarray) -> int:
+    """Rule 2 on `len(rows)` rows from `start`: write those that pass, and return how many they are."""
+    values, passed, columns, stop = span(image), span(rows), image.shape[1], start + len(rows)
+    threshold = cast(conf, values)
+    count = 0
+    for group in range(start, stop, ROWS_AT_ONCE):
+        # Each row is a cache miss. The fewer instructions between them, the more are in flight.
+        if first == 5 and group + ROWS_AT_ONCE <= stop:
+            top = threshold
+            for step in range(ROWS_AT_ONCE):
+                objectness = values[(group + step) * columns + 4]
+                top = objectness if objectness > top else top
+            if top == threshold:
+                continue
+        for row in range(group, min(group + ROWS_AT_ONCE, stop)):
+            passed[count] = row
+            count += first == 4 or values[row * columns + 4] > threshold
+    return count
+
+
+@stage
 def _scan_rows(
     image: np.ndarray, rows: np.ndarray, first: int, listed: np.ndarray, conf: float, multi_label: bool, arrays: Arrays
 ) -> int:
@@ -74,7 +96,7 @@ def _scan_rows(
         ahead = span(rows)[min(turn + ROWS_AHEAD, len(rows) - 1)] * columns
         for column in range(0, first + class_count + WIDTH - 1, WIDTH):
             prefetch(values, ahead + column)
-        row = np.int64(span(rows)[turn])
+        row = int64(span(rows)[turn])
         scores = part(values, row * columns + first, class_count)
         weight = values[row * columns + 4] if first == 5 else cast(1, values)
         box = _corners(values, row * columns, 1)
@@ -113,13 +135,7 @@ def select_rows(image: np.ndarray, start: int, stop: int, listed: np.ndarray, se
     """For an image (rows, columns)."""
     first, conf, multi_label = selection
     rows = np.empty(stop - start, np.int32)
-    values, passed, columns = span(image), span(rows), image.shape[1]
-    threshold = cast(conf, values)
-    count = 0
-    for row in range(start, stop):  # No branch on the data, so that many cache misses are in flight.
-        prefetch(values, (row + 4 * ROWS_AHEAD) * columns + 4)
-        passed[count] = row
-        count += first == 4 or values[row * columns + 4] > threshold
+    count = _rows_with_objects(image, start, first, conf, rows)
     rows = rows[:count]
 
     room = count * min(len(listed), LABELS_PER_ROW) if multi_label else count
@@ -179,7 +195,9 @@ def select_planes(image: np.ndarray, start: int, stop: int, listed: np.ndarray, 
 
 
 @Kernel
-def select_planes_multi_label(image: np.ndarray, start: int, stop: int, listed: np.ndarray, selection: Selection) -> Arrays:
+def select_planes_multi_label(
+    image: np.ndarray, start: int, stop: int, listed: np.ndarray, selection: Selection
+) -> Arrays:
     """Every class above `conf`, for an image (columns, rows)."""
     values, stride, size, class_count = span(image), image.shape[1], stop - start, len(listed)
     threshold = cast(selection[1], values)
@@ -200,7 +218,7 @@ def select_planes_multi_label(image: np.ndarray, start: int, stop: int, listed: 
     # Each row's notes are in class order; a counting sort puts the rows in order.
     slots = np.zeros(size + 1, np.int32)
     for turn in range(noted):
-        block, hits = span(notes)[3 * turn + 1], np.int64(span(notes)[3 * turn + 2])
+        block, hits = span(notes)[3 * turn + 1], int64(span(notes)[3 * turn + 2])
         while hits:
             span(slots)[block + lowest_bit(hits) + 1] += 1
             hits &= hits - 1
@@ -212,7 +230,7 @@ def select_planes_multi_label(image: np.ndarray, start: int, stop: int, listed: 
     arrays = _allocate(count, image)
     found = _spans(arrays)
     for turn in range(noted):
-        cls, block, hits = span(notes)[3 * turn], span(notes)[3 * turn + 1], np.int64(span(notes)[3 * turn + 2])
+        cls, block, hits = span(notes)[3 * turn], span(notes)[3 * turn + 1], int64(span(notes)[3 * turn + 2])
         while hits:
             row = block + lowest_bit(hits)
             hits &= hits - 1

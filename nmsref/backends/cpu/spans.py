@@ -102,7 +102,9 @@ def _part(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 def _retyped(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     data, length = cgutils.unpack_tuple(builder, arguments[0], 2)
     size = builder.mul(length, _size(context, signature.args[0]))
-    return _pack(context, builder, signature.return_type, data, builder.udiv(size, _size(context, signature.return_type)))
+    return _pack(
+        context, builder, signature.return_type, data, builder.udiv(size, _size(context, signature.return_type))
+    )
 
 
 @primitive(cast, lambda _, like: like.dtype, types.Number, SpanType)

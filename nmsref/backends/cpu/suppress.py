@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nmsref.backends.cpu.bitwise import int64
 from nmsref.backends.cpu.grid import box_at, find_runs
 from nmsref.backends.cpu.jit import Kernel, inline, stage
 from nmsref.backends.cpu.lanes import WIDTH, choose, load, store
@@ -39,7 +40,7 @@ FIRST_ROUND = 7
 @inline
 def _strike(table: Table, start: int, stop: int, box: tuple[Any, Any, Any, Any], group: int, threshold: Any) -> None:
     # Whole blocks, so that a load always meets an earlier store exactly; a partial match stalls the CPU.
-    block = np.int64(start) & -WIDTH
+    block = int64(start) & -WIDTH
     while block < stop:
         hit = overlapping(table, block, box, group, threshold)
         store(table.groups, block, choose(hit, DEAD, load(table.groups, block)))
@@ -60,21 +61,21 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
             fill(table, room)
             table = room.table
         for rank in range(count):
-            place = np.int64(room.places[rank]) if binned else rank
+            place = int64(room.places[rank]) if binned else rank
             group = table.groups[place]
             if group != DEAD:
                 keys[kept] = keys[rank]
                 kept += 1
                 if kept == cap:
                     break
-                stop = np.int64(room.edges[(group & (CLASS_BINS - 1)) + 1]) if binned else count
+                stop = int64(room.edges[(group & (CLASS_BINS - 1)) + 1]) if binned else count
                 _strike(table, place + 1, stop, box_at(table.boxes, place), group, limit)
         return kept
 
     grid = place_by_cell(table, threshold, room)
     fill(table, room)
     for rank in range(count):
-        place = np.int64(room.places[rank])
+        place = int64(room.places[rank])
         group = room.table.groups[place]
         if group != DEAD:
             keys[kept] = keys[rank]
@@ -83,7 +84,7 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
                 break
             box = box_at(room.table.boxes, place)
             for run in range(0, find_runs(grid, box, group, threshold, room.runs), 2):
-                _strike(room.table, np.int64(room.runs[run]), np.int64(room.runs[run + 1]), box, group, limit)
+                _strike(room.table, int64(room.runs[run]), int64(room.runs[run + 1]), box, group, limit)
     return kept
 
 
@@ -94,7 +95,6 @@ def suppress(
     """The indices kept, best first. `classes` is int32 and not negative; `threshold` is exact in the boxes' dtype."""
     scene = Scene(span(boxes), span(classes), offset)
     front, rest = key_space(len(scores)), work_space(len(scores), scene.boxes)
-    # One allocation: glibc keeps a single large block for the next call, but hands several back to the system.
     arena = np.empty(front + rest, np.int64)
     keys, scratch = span(arena), part(span(arena), front, rest)
     count = make_keys(span(scores), keys, scratch)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nmsref.backends.cpu.bitwise import int64
 from nmsref.backends.cpu.grid import Grid, box_at, build, grid_space, put_box, run_space
 from nmsref.backends.cpu.jit import inline, stage
 from nmsref.backends.cpu.lanes import WIDTH, Lanes, load, load_boxes, splat, store
@@ -114,7 +115,7 @@ def place_by_class(ranked: Table, room: Room) -> int:
     counting_sort(room.places, part(room.edges, 0, CLASS_BINS + 2))
     pairs = 0
     for each in range(CLASS_BINS):
-        size = np.int64(room.edges[each + 1] - room.edges[each])
+        size = int64(room.edges[each + 1] - room.edges[each])
         pairs += size * size
     return pairs // 2
 

@@ -1,0 +1,37 @@
+"""The `nmsref` command. Each subcommand parses its options, calls the library and hands the result to a report."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+import nmsref
+from nmsref.cli import backends, run
+from nmsref.cli.shared import CANNOT_RUN, USER_ERRORS, complain
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(run.run)
+app.command("backends")(backends.list_backends)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"nmsref {nmsref.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """YOLO's non-maximum suppression: exact, fast, and the same on every backend."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="nmsref")
+    except USER_ERRORS as error:
+        complain(error)
+        sys.exit(CANNOT_RUN)

@@ -1,0 +1,1 @@
+"""Finding out whether an NMS follows the rules, and if not, why."""

@@ -1,0 +1,1 @@
+"""Results as tables, pictures and files. Nothing here computes a result."""

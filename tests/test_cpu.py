@@ -1,0 +1,82 @@
+"""The numba backend in a process: threads, forks, memory, the cache and its own bounds checks."""
+
+import os
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+import pytest
+
+import nmsref
+from nmsref import scenes
+from nmsref.backends import cpu, disk_cache
+from nmsref.backends.cpu.lanes import bits, load
+from nmsref.backends.cpu.spans import span
+from nmsref.options import LAYOUTS
+
+compiled = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="needs the JIT")
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("batch", [1, 5])
+def test_work_shared_among_threads(monkeypatch, layout, batch, multi_label):
+    monkeypatch.setattr(cpu, "BYTES_PER_THREAD", 64)
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
+    rng = np.random.default_rng(0)
+    prediction = np.stack([scenes.head(rng, layout, rows=403, classes=5) for _ in range(batch)])
+    options = {"layout": layout, "multi_label": multi_label, "conf_thres": 0.01, "return_index": True}
+    found = nmsref.non_max_suppression(prediction, **options)
+    np.testing.assert_equal(found, nmsref.non_max_suppression(prediction, backend="reference", **options))
+
+
+@compiled
+def test_many_callers_at_once():
+    inputs = [scenes.clustered_boxes(np.random.default_rng(seed), 3000) for seed in range(32)]
+    with ThreadPoolExecutor(8) as pool:
+        together = list(pool.map(lambda pair: nmsref.nms(*pair, 0.5), inputs))
+    np.testing.assert_equal(together, [nmsref.nms(*pair, 0.5) for pair in inputs])
+
+
+@compiled
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_gets_its_own_threads():
+    code = """
+import os, numpy as np, nmsref
+batch = np.ones((4, 20000, 85), np.float32)
+nmsref.non_max_suppression(batch)
+if child := os.fork():
+    raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+os._exit(0 if list(map(len, nmsref.non_max_suppression(batch))) == [1] * 4 else 1)
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=200).returncode == 0
+
+
+@compiled
+def test_a_million_boxes_take_under_100_mb():
+    boxes, scores = scenes.clustered_boxes(np.random.default_rng(0), 1_000_000)
+    nmsref.nms(boxes[:9], scores[:9], 0.5)
+    tracemalloc.start()  # Numba allocates through Python's raw allocator, which this sees.
+    nmsref.nms(boxes, scores, 0.99)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 8e6 < peak < 100e6
+
+
+@compiled
+def test_kernels_compile_with_no_writable_cache(monkeypatch):
+    monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
+    assert disk_cache.jit_cached(numba.njit, lambda value: value + 1)(1) == 2
+
+
+@compiled
+def test_bounds_checks_cover_vector_loads(monkeypatch):
+    monkeypatch.setattr(numba.config, "BOUNDSCHECK", 1)
+    positive = numba.njit(lambda array, start: bits(load(span(array), start) > 0))
+    assert positive(np.ones(20), 4) == 0xFFFF
+    for start in (-1, 5):
+        with pytest.raises(IndexError):
+            positive(np.ones(20), start)
