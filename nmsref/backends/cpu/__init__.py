@@ -88,7 +88,7 @@ def _plan(shape: tuple[int, ...], dtype: np.dtype, options: Options) -> Plan:
         INDEX_MASK if options.max_det is None else min(options.max_det, INDEX_MASK),
     )
     selection = options.first_class_column, options.conf_thres, options.multi_label
-    return Plan(planar, *kernels, options.listed(class_count).view(np.uint8), selection, suppression)
+    return Plan(planar, *kernels, options.listed(class_count).astype(np.int64), selection, suppression)
 
 
 def _detect(image: np.ndarray, plan: Plan, options: Options, threads: int) -> Result:
