@@ -1,6 +1,7 @@
 """Settings and fixtures for every suite."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if os.environ.get("NUMBA_ENABLE_CUDASIM") == "1":
+        sys.setswitchinterval(1e-5)  # Simulated threads then meet at barriers sooner, and in more orders.
     settings.register_profile(
         "nmsref",
         max_examples=config.getoption("examples"),

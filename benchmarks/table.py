@@ -1,28 +1,41 @@
-"""Record a pytest-benchmark run and rewrite the table in docs/speed.md: `python benchmarks/table.py RUN.json`."""
+"""Record a pytest-benchmark run and rewrite its table in docs/speed.md: `python benchmarks/table.py RUN.json`."""
 
 import json
 import re
 import sys
-from importlib.metadata import distributions
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 HERE = Path(__file__).parent
-LIBRARIES = {"numpy", "numba", "torch", "torchvision", "onnxruntime", "opencv-python-headless", "powerboxes", "lsnms"}
+LIBRARIES = {"numpy", "numba", "numba-cuda", "torch", "torchvision", "onnxruntime", "opencv-python-headless"}
+LIBRARIES |= {"powerboxes", "lsnms"}
 TARGETS = {
-    "photo": 3,
-    "photo-yolov8": 2,
-    "validation": 8,
-    "validation-yolov8": 5,
-    "crowd": 30,
-    "batch": 1.6,
-    "boxes-100": 1,
-    "boxes-1000": 4,
-    "boxes-10000": 10,
-    "boxes-200000": 15,
+    "cpu": {
+        "photo": 3,
+        "photo-yolov8": 2,
+        "validation": 8,
+        "validation-yolov8": 5,
+        "crowd": 30,
+        "batch": 1.6,
+        "boxes-100": 1,
+        "boxes-1000": 4,
+        "boxes-10000": 10,
+        "boxes-200000": 15,
+    },
+    "gpu": {
+        "photo": 3,
+        "photo-yolov8": 3,
+        "validation": 5,
+        "validation-yolov8": 5,
+        "photos-32": 20,
+        "batch": 20,
+        "boxes-10000": 2,
+        "boxes-100000": 2,
+    },
 }
 
 
-def summarise(run):
+def summarise(run, card=None):
     """Microseconds per call: the median of each pass, then the best pass."""
     times = {}
     for entry in run["benchmarks"]:
@@ -30,30 +43,29 @@ def summarise(run):
         microseconds = round(entry["stats"]["median"] / entry["extra_info"]["calls"] * 1e6, 2)
         row[contender] = min(microseconds, row.get(contender, microseconds))
     cpu, python = run["machine_info"]["cpu"], run["machine_info"]["python_version"]
+    machine = f"{cpu.get('brand_raw', cpu['arch'])}, {cpu['count']} cores, Python {python}"
+    installed = {each.name for each in distributions()} & LIBRARIES
     return {
         "version": 1,
-        "machine": f"{cpu['brand_raw']}, {cpu['count']} cores, Python {python}",
-        "libraries": dict(sorted((each.name, each.version) for each in distributions() if each.name in LIBRARIES)),
-        "microseconds": dict(
-            sorted(times.items(), key=lambda item: list(TARGETS).index(item[0].removesuffix("-real")))
-        ),
+        "device": "gpu" if card else "cpu",
+        "machine": f"{card}; host {machine}" if card else machine,
+        "libraries": {name: version(name) for name in sorted(installed)},
+        "microseconds": times,
     }
 
 
 def markdown(results):
-    lines = [
-        "| workload | nmsref, µs | on tensors, µs | fastest peer | peer, µs | ratio | target |",
-        "|---|--:|--:|---|--:|--:|--:|",
-    ]
+    ours = ["nmsref", "nmsref-tensors"] if results["device"] == "cpu" else ["nmsref"]
+    heads = ["workload", *(f"{name}, µs" for name in ours), "fastest peer", "peer, µs", "ratio", "target"]
+    rows = [heads, ["---" if head in ("workload", "fastest peer") else "--:" for head in heads]]
     for name, row in results["microseconds"].items():
-        peer = min(row.keys() - {"nmsref", "nmsref-tensors"}, key=row.get)
-        ratio, target = row[peer] / row["nmsref"], TARGETS[name.removesuffix("-real")]
-        tensors = f"{row['nmsref-tensors']:,.1f}" if "nmsref-tensors" in row else ""
-        goal = f"{target}x" + " (missed)" * (ratio < target)
-        lines.append(
-            f"| {name} | {row['nmsref']:,.1f} | {tensors} | {peer} | {row[peer]:,.1f} | {ratio:.1f}x | {goal} |"
-        )
-    versions = ", ".join(f"{name} {version}" for name, version in results["libraries"].items())
+        peer = min(row.keys() - ours, key=row.get)
+        ratio, target = row[peer] / row["nmsref"], TARGETS[results["device"]].get(name.removesuffix("-real"))
+        goal = f"{target}x" + " (missed)" * (ratio < target) if target else ""
+        times = [f"{row[each]:,.1f}" if each in row else "" for each in ours]
+        rows.append([name, *times, peer, f"{row[peer]:,.1f}", f"{ratio:.1f}x", goal])
+    versions = ", ".join(f"{name} {number}" for name, number in results["libraries"].items())
+    lines = [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join([*lines, "", f"Measured on {results['machine']}; {versions}."])
 
 
@@ -64,8 +76,8 @@ def splice(page, marker, text):
 
 
 if __name__ == "__main__":
-    results = summarise(json.loads(Path(sys.argv[1]).read_text()))
-    (HERE / "results").mkdir(exist_ok=True)
-    (HERE / "results" / "cpu.json").write_text(json.dumps(results, indent=1) + "\n")
-    splice(HERE.parent / "docs" / "speed.md", "cpu", markdown(results))
+    results = json.loads(Path(sys.argv[1]).read_text())
+    results = summarise(results) if "benchmarks" in results else results  # gpu.py writes a summary itself.
+    (HERE / "results" / f"{results['device']}.json").write_text(json.dumps(results, indent=1) + "\n")
+    splice(HERE.parent / "docs" / "speed.md", results["device"], markdown(results))
     print(markdown(results))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from numbers import Real
 from typing import Any
 
@@ -149,7 +149,7 @@ def _nms(boxes: Any, scores: Any, classes: Any | None, iou_threshold: float, bac
     if scores.shape != shape[:1]:
         raise ValueError(f"scores must have shape ({shape[0]},), one per box; got {tuple(scores.shape)}")
     threshold = check_threshold("iou_threshold", iou_threshold)
-    chosen = backends.load("numba") if plain and backend == "auto" else _choose(backend, boxes)
+    chosen = backends.load("numba") if plain and backend == "auto" else _choose(backend, boxes, scores)
 
     if classes is not None:
         classes = _beside(_class_ids(classes, shape[0]), "idxs", boxes, chosen)
@@ -161,10 +161,18 @@ def _nms(boxes: Any, scores: Any, classes: Any | None, iou_threshold: float, bac
     return arrays.like(kept, boxes)
 
 
-def _choose(name: str, array: Any) -> backends.Backend:
+def _choose(name: str, *inputs: Any) -> backends.Backend:
     if name != "auto":
         return backends.load(name)
-    return backends.load("numba" if arrays.device(array) == "cpu" else "torch")
+    device = arrays.device(inputs[0])
+    if device == "cuda" and "float64" not in map(arrays.dtype_name, inputs) and _cuda_runs():
+        return backends.load("cuda")
+    return backends.load("torch" if device != "cpu" and arrays.kind(inputs[0]) == "torch" else "numba")
+
+
+@cache
+def _cuda_runs() -> bool:
+    return backends.problem("cuda") is None
 
 
 def _floats(name: str, array: Any) -> Any:
@@ -202,7 +210,7 @@ def _detect(
 ) -> tuple[list[Any], list[Any]]:
     given = arrays.convert(prediction, chosen.arrays)
     detections, rows = chosen.detect(given, options)
-    if given is prediction:
+    if given is prediction and chosen.arrays != "any":
         return detections, rows
     rows = [arrays.like(each, prediction) for each in rows] if return_index else []
     return [arrays.like(each, prediction) for each in detections], rows

@@ -22,6 +22,7 @@ class Entry(NamedTuple):
 
 BUILT_IN = {
     "numba": Entry("nmsref.backends.cpu:NumbaBackend", "vectorised CPU kernels; every option"),
+    "cuda": Entry("nmsref.backends.cuda:CudaBackend", "NVIDIA GPU kernels; every option, but not float64", "cuda"),
     "torch": Entry(
         "nmsref.backends.torch:TorchBackend", "torch ops and torchvision.ops.nms, any device; every option", "torch"
     ),

@@ -51,6 +51,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "validation": partial(_heads, VALIDATION),
     "validation-yolov8": partial(_heads, VALIDATION | YOLOV8),
     "crowd": _crowd,
+    "photos-32": partial(_heads, {}, batch=32),
     "batch": partial(_heads, VALIDATION, batch=32),
-    **{f"boxes-{count}": partial(boxes, count) for count in (100, 1000, 10_000, 200_000)},
+    **{f"boxes-{count}": partial(boxes, count) for count in (100, 1000, 10_000, 100_000, 200_000)},
 }
