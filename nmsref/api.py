@@ -72,7 +72,7 @@ def non_max_suppression(
     if not direct:
         if isinstance(prediction, (list, tuple)) and prediction and hasattr(prediction[0], "shape"):
             prediction = prediction[0]
-        prediction = _floats("prediction", prediction)
+        prediction = arrays.floats("prediction", prediction)
     # Only plain values are remembered: a list cannot be, and a tensor could change under the same identity.
     plain = classes is None and {type(conf_thres), type(iou_thres), type(max_det), type(max_nms)} <= _PLAIN_VALUES
     options = (_resolve_again if plain else resolve)(
@@ -140,7 +140,7 @@ def batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float, *, bac
 def _nms(boxes: Any, scores: Any, classes: Any | None, iou_threshold: float, backend: str) -> Any:
     plain = type(boxes) is type(scores) is np.ndarray and boxes.dtype in _PLAIN_FLOATS and scores.dtype in _PLAIN_FLOATS
     if not plain:
-        boxes, scores = _floats("boxes", boxes), _floats("scores", scores)
+        boxes, scores = arrays.floats("boxes", boxes), arrays.floats("scores", scores)
     shape = boxes.shape
     if len(shape) != 2 or shape[1] != 4:
         if shape != (0,):
@@ -173,16 +173,6 @@ def _choose(name: str, *inputs: Any) -> backends.Backend:
 @cache
 def _cuda_runs() -> bool:
     return backends.problem("cuda") is None
-
-
-def _floats(name: str, array: Any) -> Any:
-    array = arrays.accept(array)
-    if arrays.dtype_name(array) not in arrays.FLOATS:
-        raise TypeError(
-            f"{name} must be {', '.join(arrays.FLOATS[:-1])} or float64, got {arrays.dtype_name(array)}; "
-            "convert it to float32 (a quantised output needs its scale and zero point applied)"
-        )
-    return array
 
 
 def _class_ids(idxs: Any, count: int) -> Any:

@@ -64,6 +64,17 @@ def dtype_name(array: Any) -> str:
     return _DTYPE_NAMES[dtype]
 
 
+def floats(name: str, array: Any) -> Any:
+    """`accept`, for an argument that must be floating point."""
+    array = accept(array)
+    if dtype_name(array) not in FLOATS:
+        raise TypeError(
+            f"{name} must be {', '.join(FLOATS[:-1])} or float64, got {dtype_name(array)}; "
+            "convert it to float32 (a quantised output needs its scale and zero point applied)"
+        )
+    return array
+
+
 def widen(array: Any) -> Any:
     """Half precision as float32 (rule 1); any other array as it is."""
     if dtype_name(array) not in ("float16", "bfloat16"):

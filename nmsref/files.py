@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import json
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -49,6 +50,61 @@ def read_prediction(path: Path, key: str | None = None) -> np.ndarray:
     if key not in arrays:
         raise ValueError(f"{path}: holds the arrays {', '.join(arrays) or '(none)'}; choose one with --key")
     return arrays[key][None] if arrays[key].ndim == 2 else arrays[key]
+
+
+def read_detections(path: Path, width: int) -> list[np.ndarray]:
+    """Someone's saved results: per image, float64 rows of `width` values."""
+    suffix = path.suffix.lower()
+    try:
+        if suffix in (".npy", ".npz"):
+            arrays = read_arrays(path)
+            ours = [arrays[f"detections/{position}"] for position in range(len(arrays.get("images", ())))]
+            images = ours or [image for array in arrays.values() for image in (array if array.ndim == 3 else [array])]
+        elif suffix == ".json":
+            saved = json.loads(path.read_bytes())
+            nested = (
+                isinstance(saved, list)
+                and saved
+                and isinstance(saved[0], list)
+                and not (saved[0] and np.ndim(saved[0]) == 1)
+            )
+            images = (
+                [each["detections"] for each in saved["images"]]
+                if isinstance(saved, dict)
+                else saved
+                if nested
+                else [saved]
+            )
+        elif suffix in (".csv", ".txt"):
+            images = _read_table(path, width)
+        else:
+            images = [np.frombuffer(path.read_bytes(), "<f4").reshape(-1, width)]
+        tables = [np.asarray(image, np.float64) for image in images]
+        if misfit := [
+            table.shape
+            for table in tables
+            if table.size and table.shape[1:] != (width,) and table.shape != (width,) and width > 1
+        ]:
+            raise ValueError(f"it has shape {misfit[0]}")
+        return [as_saved(table.reshape(-1, width)) for table in tables]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path}: expected rows of {width} numbers, x1, y1, x2, y2, score, class ({error})") from error
+
+
+def _read_table(path: Path, width: int) -> list[np.ndarray]:
+    """Numbers between commas or spaces, one detection a line, under an optional header."""
+    lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+    if lines and lines[0].startswith("file,image,row,"):  # From `nmsref run`.
+        table = np.array([row[1:] for row in csv.reader(lines[1:])], np.float64).reshape(-1, width + 2)
+        return [table[table[:, 0] == image, 2:] for image in range(int(table[:, 0].max(initial=0)) + 1)]
+    lines = lines[1:] if lines and re.match(r"\W*(?!nan|inf)[a-z]", lines[0], re.IGNORECASE) else lines
+    return [np.array([line.replace(",", " ").split() for line in lines], np.float64)]
+
+
+def as_saved(rows: np.ndarray) -> np.ndarray:
+    """Decimal text for a float32 reads back as a slightly different double. This undoes that."""
+    with np.errstate(over="ignore"):
+        return rows.astype(np.float32).astype(np.float64)
 
 
 @contextmanager

@@ -97,7 +97,7 @@ def order(scores: np.ndarray) -> np.ndarray:
 
 
 def iou(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    """Rule 9: the IoU of one box, (4,), with each of `boxes`, (n, 4)."""
+    """Rule 9: the IoU of `box` (x1, y1, x2, y2 along its first axis) with each of `boxes`, (n, 4)."""
     width = np.maximum(np.minimum(box[2], boxes[:, 2]) - np.maximum(box[0], boxes[:, 0]), 0)
     height = np.maximum(np.minimum(box[3], boxes[:, 3]) - np.maximum(box[1], boxes[:, 1]), 0)
     intersection = width * height

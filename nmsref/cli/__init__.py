@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from typing import Annotated
 
 import typer
 
 import nmsref
-from nmsref.cli import backends, run
+from nmsref.cli import backends, check, run
 from nmsref.cli.shared import CANNOT_RUN, USER_ERRORS, complain
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(run.run)
+app.command()(check.check)
+app.command()(check.verify)
+app.command()(check.vectors)
 app.command("backends")(backends.list_backends)
 
 
@@ -30,6 +34,7 @@ def _root(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(CANNOT_RUN))  # Unwinding stops the child processes.
     try:
         app(prog_name="nmsref")
     except USER_ERRORS as error:

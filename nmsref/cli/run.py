@@ -38,9 +38,7 @@ def run(
 ) -> None:
     """Turn saved model outputs into detections."""
     paths = paths or [files.SAMPLES / "astronaut.npz"]
-    for output in filter(None, [out, json_path, plot]):
-        if output.resolve() in map(Path.resolve, paths):
-            raise ValueError(f"{output} is also an input; choose another name for the output")
+    shared.protect(paths, [out, json_path, plot])
     if out:
         files.check_output(out)
 

@@ -1,0 +1,167 @@
+"""Putting a port through the cases, and finding out what is wrong with it."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from nmsref.conformance import cases as fixed
+from nmsref.conformance import search, user_data
+from nmsref.conformance.builder import Builder
+from nmsref.conformance.case import Answer, Case, Setup
+from nmsref.conformance.diagnose import FAILING, diagnose
+from nmsref.conformance.faults import FAULTS
+from nmsref.conformance.judge import judge
+from nmsref.conformance.observe import observe
+from nmsref.conformance.ports import Port
+from nmsref.conformance.probes import Outcome
+from nmsref.conformance.results import summarise
+from nmsref.conformance.witnesses import fits, witnesses
+from nmsref.options import LAYOUTS
+
+USUAL_SHAPES = {"yolov5": (1, 25200, 85), "yolov8": (1, 84, 8400), "yolov8-rows": (1, 8400, 84)}
+SLOW = 1.5
+"""A large case is left out if the smaller ones suggest that it would take more seconds than this."""
+MOST_HANGS = 8
+
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asks of a check."""
+
+    declared: dict[str, Any] = field(default_factory=dict)
+    """Fields of `Setup` that the user states, because the port has them baked in."""
+    allow: Sequence[str] = ()
+    only: Sequence[str] = ()
+    """Case ids, or their beginnings. The diagnosis still uses every fixed case."""
+    data: Sequence[Path] = ()
+    nm: int = 0
+    search_seconds: float = 0
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.allow) - set(FAULTS):
+            raise ValueError(f"unknown fault {min(unknown)!r}: choose from {', '.join(FAULTS)}")
+
+
+def check(port: Port, request: Request, progress: Progress = lambda *_: None) -> dict[str, Any]:
+    """The result, as the document that docs/reports.md describes. `port` has been entered."""
+    declared = _declared(port, request)
+    setup = _calibrate(port, declared, "layout" in request.declared or "layout" in port.offer)
+    cases = fixed.build(setup) + [search.build(setup, name) for name in request.only if name.startswith("search/")]
+    layout = setup.layout if setup.level == "head" else request.declared.get("layout")
+    cases += [case for path in request.data for case in user_data.cases_from(path, setup, layout, request.nm)]
+    cases = _named_apart(cases)
+    if unknown := [name for name in request.only if not any(case.id.startswith(name) for case in cases)]:
+        raise ValueError(f"no case is called {unknown[0]!r}; --json lists them all")
+
+    def run(case: Case) -> Outcome:
+        answer = Answer() if case.lacks else port.run(case, setup)
+        return Outcome(case, answer, judge(case, answer, setup.precision))
+
+    outcomes = {}
+    for number, outcome in enumerate(_run_in_time(cases, run, port)):
+        outcomes[outcome.case.id] = outcome
+        progress(outcome.case.id, number + 1, len(cases))
+    progress("diagnosing", len(cases), len(cases))
+    if setup.shape != declared.shape:
+        probe = replace(
+            _first_case(replace(setup, shape=None)),
+            id="shape/not-the-usual-one",
+            role="probe",
+            catches="hardcoded-shape",
+        )
+        answer = port.run(probe, replace(setup, shape=None))
+        outcomes[probe.id] = Outcome(probe, answer, judge(probe, answer))
+    diagnosis = diagnose({name: each for name, each in outcomes.items() if not each.case.lacks}, setup.precision)
+
+    if request.search_seconds:
+        progress("searching", len(cases), len(cases))
+
+        def is_news(case: Case) -> bool:
+            outcome = run(case)
+            return outcome.judgement.verdict in FAILING and not fits(outcome, diagnosis.switches, setup)
+
+        if found := search.search(setup, request.search_seconds, is_news):
+            outcomes[found.id] = run(found)
+
+    if request.only:
+        outcomes = {name: each for name, each in outcomes.items() if name.startswith(tuple(request.only))}
+    shown = witnesses(outcomes, diagnosis, setup, run)
+    notes = [f"The port reads the {setup.layout} layout; --layout says so."] * (setup.layout != declared.layout)
+    return summarise(port.name, setup, outcomes, diagnosis, shown, request.allow, notes)
+
+
+def _declared(port: Port, request: Request) -> Setup:
+    """What is baked in cannot be varied, even if the port takes it as an argument."""
+    setup = Setup(**port.offer | request.declared)
+    return replace(setup, supports=tuple(name for name in setup.supports if name not in request.declared))
+
+
+def _first_case(setup: Setup) -> Case:
+    builder = Builder(setup)
+    fixed.basic(builder)
+    return builder.cases[0]
+
+
+def _calibrate(port: Port, declared: Setup, layout_known: bool) -> Setup:
+    """The first layout and shape in which the port makes sense of four separate boxes, or else the best."""
+    if declared.level == "boxes":
+        return declared
+    layouts = [declared.layout] if layout_known else [each for each in LAYOUTS if _has_classes(declared.shape, each)]
+    setups = [replace(declared, layout=layout) for layout in layouts]
+    if not declared.shape:
+        setups = [each for setup in setups for each in (setup, replace(setup, shape=USUAL_SHAPES[setup.layout]))]
+    best, most = declared, 0
+    for setup in setups:
+        case = _first_case(setup)
+        answer = port.run(case, setup)
+        if port.hangs:
+            break
+        readable = answer.outputs and judge(case, answer).verdict != "error"
+        picks = observe(case, answer.outputs[0], setup.precision) if answer.outputs and readable else []
+        recognised = len({pick.row for pick in picks if pick.row >= 0 and pick.cls == 0 and 0 < pick.score <= 1})
+        if recognised > most:
+            best, most = setup, recognised
+        if most == case.size:
+            break
+    return best
+
+
+def _has_classes(shape: tuple[int, ...] | None, layout: str) -> bool:
+    """Whether `shape` looks like a head in `layout`: more rows than columns, and room for a class."""
+    if shape is None:
+        return True
+    rows, columns = shape[:0:-1] if layout == "yolov8" else shape[1:]
+    return rows >= columns > 4 + (layout == "yolov5")
+
+
+def _named_apart(cases: list[Case]) -> list[Case]:
+    """Files in different folders may share a name."""
+    named: dict[str, Case] = {}
+    for case in cases:
+        name = f"{case.id}~{len(named)}" if case.id in named else case.id
+        named[name] = case if name == case.id else replace(case, id=name)
+    return list(named.values())
+
+
+def _run_in_time(cases: list[Case], run: Callable[[Case], Outcome], port: Port) -> Iterator[Outcome]:
+    costs: dict[str, float] = {}  # For each family of large cases, the last one's seconds per pair of boxes.
+    for case in cases:
+        family = re.sub(r"\d+", "", case.id) if case.id.startswith("size/") else ""
+        if port.hangs >= MOST_HANGS:
+            case = replace(case, lacks=f"not run: the port has hung {MOST_HANGS} times")
+        elif costs.get(family, 0) * case.size**2 > SLOW:
+            case = replace(case, lacks="not run: the port is too slow for a case this large")
+        start = time.perf_counter()
+        outcome = run(case)
+        if family and not case.lacks:
+            costs[family] = (
+                outcome.answer.seconds or (time.perf_counter() - start) * bool(outcome.answer.failure)
+            ) / case.size**2
+        yield outcome

@@ -1,0 +1,70 @@
+"""Every candidate that a right port might have found, rounding and ties allowed for."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nmsref import reference
+from nmsref.conformance.case import Case
+
+SCORE_ULPS = 4
+"""Computed scores this close count as tied."""
+
+
+class Pool(NamedTuple):
+    boxes: np.ndarray
+    scores: np.ndarray
+    classes: np.ndarray
+    extras: np.ndarray
+    rows: np.ndarray
+    units: np.ndarray
+    """Candidates of one unit are alternatives: the classes that tie for a row's best."""
+    required: np.ndarray
+    """False if a right port may do without this candidate's unit."""
+    canonical: np.ndarray
+    """True for the reference's own candidates."""
+
+    def take(self, index: np.ndarray) -> Pool:
+        return Pool(*(field[index] for field in self))
+
+
+def tie_margin(case: Case, scores: np.ndarray) -> np.ndarray:
+    if case.level == "boxes" or case.options.layout != "yolov5":  # These scores are given, not computed.
+        return np.zeros(len(scores))
+    return np.nan_to_num(SCORE_ULPS * np.spacing(np.abs(scores)), posinf=0).astype(np.float64)
+
+
+def gather(case: Case, image: int) -> Pool:
+    table, options = case.images[image], case.options
+    if case.level == "boxes":
+        rows = np.arange(len(table))
+        scored = ~np.isnan(table[:, 4])
+        return Pool(table[:, :4], table[:, 4], table[:, 5].astype(np.int64), table[:, 6:], rows, rows, scored, scored)
+
+    class_count, conf = options.head_size(table.shape)[1], table.dtype.type(options.conf_thres)
+    slack = SCORE_ULPS * np.spacing(conf)
+    found = reference.candidates(
+        table, options._replace(conf_thres=max(float(conf - slack), 0.0), multi_label=True, classes=None)
+    )
+    strict = reference.candidates(table, options)
+    canonical = np.isin(found.rows * class_count + found.classes, strict.rows * class_count + strict.classes)
+
+    # At the threshold, a port may fall either way if the threshold or the product had to be rounded.
+    factors = table[found.rows, options.first_class_column + found.classes].astype(np.float64)
+    product = factors * table[found.rows, 4] if options.layout == "yolov5" else factors
+    doubtful = (np.abs(found.scores - conf) <= slack) & (
+        (product != found.scores) | (float(conf) != options.conf_thres)
+    )
+    possible = doubtful | (found.scores > conf)
+
+    units = np.arange(len(found.rows))
+    if not options.multi_label:
+        units = np.unique(found.rows, return_inverse=True)[1]
+        best = np.zeros(len(units), table.dtype)
+        np.maximum.at(best, units, found.scores)
+        possible &= found.scores >= best[units] - tie_margin(case, best[units])
+    listed = options.listed(class_count)[found.classes]
+    required = np.isin(units, units[canonical]) & ~np.isin(units, units[possible & (doubtful | ~listed)])
+    return Pool(*found, units, required, canonical).take(possible & listed)

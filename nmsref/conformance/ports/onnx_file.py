@@ -1,0 +1,66 @@
+"""An ONNX graph as a port, run by ONNX Runtime. docs/porting.md lists the inputs and outputs that are understood."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nmsref.conformance.ports.libraries import onnx_session
+
+_SCALARS = {"conf_thres": "conf|score", "iou_thres": "iou|nms", "max_det": "max|top"}
+_TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
+_TYPES |= {"tensor(int64)": np.int64, "tensor(int32)": np.int32}  # type: ignore[dict-item]
+
+
+def load(path: Path) -> tuple[dict[str, Any], Callable[[dict[str, Any]], Any]]:
+    """What the graph offers, and how to call it."""
+    session = onnx_session(str(path.resolve(strict=True)))
+    inputs = session.get_inputs()
+    level = "boxes" if inputs[0].shape[-1:] == [4] else "head"
+    if level == "head" and len(inputs[0].shape) != 3:
+        raise ValueError(
+            f"the first input has shape {inputs[0].shape}; cut the graph so that it starts at the head's output"
+        )
+    meanings = ["boxes", "scores"] if level == "boxes" else ["prediction"]
+    for each in inputs[len(meanings) :]:
+        meaning = next((option for option, pattern in _SCALARS.items() if re.search(pattern, each.name.lower())), None)
+        if meaning is None:
+            raise ValueError(
+                f"nothing is known to pass as the input {each.name!r}; name it after {', '.join(_SCALARS)}"
+            )
+        meanings.append(meaning)
+
+    images, *sizes = (size if isinstance(size, int) else None for size in inputs[0].shape)
+    offer: dict[str, Any] = {
+        "level": level,
+        "supports": (*meanings[1 + (level == "boxes") :], *["batch"] * (images != 1 and level == "head")),
+    }
+    if level == "head" and any(sizes):
+        offer["shape"] = (images or 1, *(size or 12_000 for size in sizes))
+
+    def call(arguments: dict[str, Any]) -> Any:
+        arguments = {"max_det": 1 << 30, "conf_thres": -np.inf} | arguments
+        feed = {}
+        for each, meaning in zip(inputs, meanings, strict=True):
+            value = np.asarray(arguments[meaning], _TYPES[each.type])
+            feed[each.name] = value.reshape((1,) * (len(each.shape) - value.ndim) + value.shape)
+        outputs = session.run(None, feed)
+        if level == "boxes":
+            return outputs[0][:, -1] if outputs[0].ndim == 2 else outputs[0]
+        return _per_image(outputs, len(arguments["prediction"]))
+
+    return offer, call
+
+
+def _per_image(outputs: list[np.ndarray], images: int) -> list[np.ndarray]:
+    rows = next(each for each in outputs if each.dtype.kind == "f")
+    numbers = next((each.ravel() for each in outputs if each.dtype.kind == "i"), None)
+    if rows.ndim == 3:
+        return list(rows) if numbers is None else [each[:count] for each, count in zip(rows, numbers, strict=True)]
+    if numbers is None and rows.shape[1] == 7:
+        numbers, rows = rows[:, 0], rows[:, 1:]
+    return [rows] if numbers is None else [rows[numbers == image] for image in range(images)]

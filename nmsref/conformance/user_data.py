@@ -1,0 +1,36 @@
+"""The user's own tensors as cases."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from nmsref import arrays, files, reference
+from nmsref.conformance.builder import Builder
+from nmsref.conformance.case import Case, Setup
+from nmsref.options import resolve
+
+
+def cases_from(path: Path, setup: Setup, layout: str | None, nm: int = 0) -> list[Case]:
+    """One case per image of a saved head. A box-level port is given the image's candidates."""
+    prediction = files.read_prediction(path)
+    try:
+        options = resolve(prediction.shape, setup.conf_thres, nm=nm, layout=layout, profile=setup.profile)
+        prediction = arrays.to_numpy(arrays.floats("the prediction", prediction)).astype(np.float32)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path}: {error}") from error
+    builder = Builder(setup)
+    for number, image in enumerate(prediction):
+        if setup.level == "boxes":
+            found = reference.candidates(image, options)
+            table = np.column_stack([found.boxes, found.scores, found.classes * ("idxs" in setup.supports)]).astype(
+                np.float32
+            )
+        else:
+            table = image.T if options.layout == "yolov8" else image
+        name = f"data/{path.stem}" + (f"/{number}" if len(prediction) > 1 else "")
+        builder.add_table(
+            name, 10, "anything", table[None], "scene", None, **({"nm": nm} if nm and builder.head else {})
+        )
+    return builder.cases
