@@ -50,8 +50,8 @@ class Builder:
         self.cases: list[Case] = []
 
     def score(self, share: float) -> float:
-        """A score `share` of the way from well above the threshold to just below 1, with no round digits."""
-        return self.conf + (1 - self.conf) * (0.1037 + 0.8713 * share)
+        """A score `share` of the way from well above the threshold to well below 1, with no round digits."""
+        return self.conf + (1 - self.conf) * (0.0537 + 0.7913 * share)
 
     def ranked(self, boxes: Sequence[Box], classes: Sequence[int] | None = None) -> list[Row]:
         """Rows for `boxes`, best first."""

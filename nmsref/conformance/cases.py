@@ -39,7 +39,7 @@ def basic(b: Builder) -> None:
     rows = b.ranked([cell(number) for number in range(4)])
     b.add("basic/apart", 13, "a port that cannot be reached at all", rows)
     b.add("basic/input-untouched", 13, "mutates-input", rows, role="probe")
-    b.add("basic/nothing-found", 13, "empty-not-array", [Row(_A, b.conf / 4)] if b.head else [], role="probe")
+    b.add("basic/nothing-found", 13, "empty-not-array", [], role="probe")
 
 
 def _order(b: Builder) -> None:
@@ -154,6 +154,7 @@ def _suppression(b: Builder) -> None:
         b.add(name, 10, "adaptive-eta", b.ranked(boxes, classes), iou_thres=high)
     points = [(40, 40, 40, 40), (200, 120, 200, 120)]
     b.add("suppress/two-empty-boxes", 10, "nan-suppresses", b.ranked([cell(20), *points]))
+    b.add("suppress/two-lines", 10, "nan-suppresses", b.ranked([cell(20), (0, 10, 0, 40), (0, 60, 0, 90)]))
     b.add("suppress/empty-winner", 10, "zero-area-repeat", b.ranked([points[0], cell(7), cell(8)]))
 
 
@@ -202,6 +203,7 @@ def _ties(b: Builder) -> None:
     b.add("ties/overlapping-pair", 8, "tie-both-dropped", tied(1))
     b.add("ties/few", 8, "tie-last-wins", tied(2), role="probe")
     many = [row._replace(score=b.score(0.3 + 0.2 * (number // 2 % 3))) for number, row in enumerate(tied(25))]
+    many = [many[n] for n in np.random.default_rng(0).permutation(len(many))]
     b.add("ties/many", 8, "tie-unstable", many, role="probe")
     if b.head:
         b.add(
@@ -269,6 +271,7 @@ def _scores(b: Builder) -> None:
     second = b.ranked([_A, cell(12)])
     second[0] = second[0]._replace(cls=1, others={2: b.score(0.3)})
     b.add("conf/second-class", 6, "forced-multi-label", second)
+    b.add("conf/second-class-unsuppressed", 6, "forced-multi-label", second, iou_thres=1.0)
     if b.objectness:
         root = conf**0.5
         b.add("conf/weak-class", 6, "threshold-obj-only", [Row(_A, 0.3 * conf, objectness=b.score(0.8)), sure])

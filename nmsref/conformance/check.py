@@ -25,7 +25,9 @@ from nmsref.options import LAYOUTS
 
 USUAL_SHAPES = {"yolov5": (1, 25200, 85), "yolov8": (1, 84, 8400), "yolov8-rows": (1, 8400, 84)}
 SLOW = 1.5
-"""A large case is left out if the smaller ones suggest that it would take more seconds than this."""
+"""A large case is left out if the smaller ones suggest that it would take more seconds than this,
+or than is left of `LARGE_SECONDS`."""
+LARGE_SECONDS = 5
 MOST_HANGS = 8
 
 Progress = Callable[[str, int, int], None]
@@ -152,11 +154,12 @@ def _named_apart(cases: list[Case]) -> list[Case]:
 
 def _run_in_time(cases: list[Case], run: Callable[[Case], Outcome], port: Port) -> Iterator[Outcome]:
     costs: dict[str, float] = {}  # For each family of large cases, the last one's seconds per pair of boxes.
+    left = float(LARGE_SECONDS)
     for case in cases:
         family = re.sub(r"\d+", "", case.id) if case.id.startswith("size/") else ""
         if port.hangs >= MOST_HANGS:
             case = replace(case, lacks=f"not run: the port has hung {MOST_HANGS} times")
-        elif costs.get(family, 0) * case.size**2 > SLOW:
+        elif costs.get(family, 0) * case.size**2 > min(SLOW, max(left, 0.1)):
             case = replace(case, lacks="not run: the port is too slow for a case this large")
         start = time.perf_counter()
         outcome = run(case)
@@ -164,4 +167,5 @@ def _run_in_time(cases: list[Case], run: Callable[[Case], Outcome], port: Port) 
             costs[family] = (
                 outcome.answer.seconds or (time.perf_counter() - start) * bool(outcome.answer.failure)
             ) / case.size**2
+            left -= costs[family] * case.size**2
         yield outcome

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 FRAMES = (640, 1280, 416, 320, float("inf"))
 """Image sizes that ports clip to; infinity clips at 0 only."""
+PIXELS = 640
+"""What 1 is worth to a port that divides its coordinates by the image size."""
 
 
 class Fault(NamedTuple):
@@ -31,7 +33,7 @@ _CATALOGUE = [
     Fault("score-cls-only", "high", 4, "The score is the class score alone.",
           "Multiply it by the objectness.", ("filtered by product", "filtered by itself", "objectness unused")),
     Fault("threshold-obj-only", "high", 6, "Only objectness is tested against conf_thres.",
-          "Also require objectness * class score > conf_thres.", ON),
+          "Also require objectness * class score > conf_thres.", (True, "for every class")),
     Fault("separate-thresholds", "high", 6, "Objectness and class score are each tested, but not their product.",
           "Require objectness * class score > conf_thres.", ON),
     Fault("wrong-conf-param", "high", 6, "conf_thres is ignored in favour of a constant.",
@@ -53,22 +55,24 @@ _CATALOGUE = [
     Fault("clip-after-nms", "low", 5, "Output boxes are clipped to the image.",
           "Leave clipping to the caller, or accept it with --allow.", FRAMES),
     Fault("int-truncate", "medium", 9, "Coordinates become integers before IoU is taken.",
-          "Keep floats until the end (in OpenCV, Rect2d and not Rect).", ("corners", "ltwh", "centre", "rounded")),
+          "Keep floats until the end (in OpenCV, Rect2d and not Rect).",
+          ("corners", "ltwh", "centre", "centre and half", "rounded")),
     Fault("xyxy-as-xywh", "high", 9, "x2, y2 are read as width and height, so boxes far from the origin swell.",
           "Pass x1, y1, x2 - x1, y2 - y1 to a function that takes sizes, such as NMSBoxes.", ON),
     # Overlap.
+    Fault("iou-ge", "low", 10, "An IoU equal to the threshold suppresses.", "Suppress on >, not >=.", (True, "seen at 0 only")),
     Fault("plus-one", "medium", 9, "1 is added to widths and heights, as for inclusive pixel coordinates.",
-          "Remove each + 1 from the IoU.", ON),
+          "Remove each + 1 from the IoU.", (1, PIXELS)),
     Fault("plus-one-intersection", "medium", 9, "1 is added to the sides of the intersection, but not of the areas.",
-          "Remove each + 1 from the IoU.", ON),
+          "Remove each + 1 from the IoU.", (1, PIXELS)),
     Fault("iou-epsilon", "low", 9, "An epsilon in the IoU distorts it for small boxes in 0..1 coordinates.",
           "Remove it: 0 / 0 is NaN, which fails > as it should.",
-          (("sides", 1e-5), ("union", 1e-7), ("union", 1e-5), ("union", 1e-6), ("union", 1e-9), ("floor", 1e-5))),
+          (("sides", 1e-5), ("union", 1e-7), ("union", 1e-5), ("union", 1e-6), ("union", 1e-9), ("floor", 1e-5),
+           ("sides", 1e-5 * PIXELS), *(("union", epsilon * PIXELS**2) for epsilon in (1e-5, 1e-6, 1e-7, 1e-9, 1e-16)))),
     Fault("no-clamp", "high", 9, "The overlap's sides are not clamped, so diagonal neighbours seem to overlap.",
           "Take max(0, ...) of its width and of its height before multiplying.", ("product", "absolute")),
     Fault("fp16-overflow", "high", 1, "Areas or class offsets are computed in float16, and overflow.",
           "Widen to float32 before any arithmetic.", ("iou", "areas", "offset", "offset and iou")),
-    Fault("iou-ge", "low", 10, "An IoU equal to the threshold suppresses.", "Suppress on >, not >=.", ON),
     Fault("nan-suppresses", "low", 10, "Two empty boxes, whose IoU is 0 / 0, suppress each other at any distance.",
           "Drop a box if iou > threshold, and do not keep it if iou <= threshold.", ON),
     Fault("wrong-iou-param", "high", 10, "iou_thres is ignored in favour of another value.",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 from nmsref.conformance.case import Case
@@ -16,14 +16,22 @@ Change = tuple[str, Any]
 
 PRICE = 0.4
 """What a fault must gain to be worth naming. Of two explanations, the one with fewer faults wins."""
+RESTARTS = 5
 
 
 def miss(case: Case, seen: list[Pick], switches: Switches) -> float:
-    """How far the model is from the port on one case. Either order of a tie is right."""
+    """How far the model is from the port on one case, giving it the benefit of what the switches leave open."""
     gap = distance(case, seen, predict(case, switches))
-    if gap and case.id.startswith("ties/"):
-        return min(gap, distance(case, seen, predict(case, {**switches, "tie-last-wins": True})))
-    return gap
+    readings = []
+    if gap and (case.id.startswith("ties/") or "score-obj-only" in switches):
+        readings.append({**switches, "tie-last-wins": True})
+    if gap and "int-truncate" in switches:  # Whole pixels give IoUs such as 4/5, on which precisions disagree.
+        readings.append({**switches, "float32": True})
+    if gap and "padding-leak" in switches and len(seen) > 12:  # The padding may end before max_det.
+        readings.append(without(switches, "padding-leak"))
+    if gap and "zero-area-repeat" in switches and len(seen) >= case.size:  # The port's cap may leave no room to repeat.
+        readings.append(without(switches, "zero-area-repeat"))
+    return min([gap, *(distance(case, seen, predict(case, reading)) for reading in readings)])
 
 
 def without(switches: Switches, fault: str) -> dict[str, Any]:
@@ -36,29 +44,44 @@ def fit(seen: Seen) -> dict[str, Any]:
     large = {case: picks for case, picks in seen.items() if case.role == "size"}
     lengths = {len(picks) for case, picks in large.items() if "survivors" in case.id and 3 < len(picks) < case.size}
     changes = [(fault.id, form) for fault in FAULTS.values() for form in fault.forms]
-    switches = _descend(small, {}, changes + [("hidden-max-det", length) for length in sorted(lengths) if length < 20])
+    switches = _search(small, {}, changes + [("hidden-max-det", length) for length in sorted(lengths) if length < 20])
 
     caps = [
         (fault, limit) for fault in CAPS for limit in sorted(lengths | (set() if fault == CAPS[0] else set(LADDER[1:])))
     ]
-    return _descend(large, switches, caps, settled=without(switches, "hidden-max-det"))
+    return _search(large, switches, caps, settled=without(switches, "hidden-max-det"))
+
+
+def _search(seen: Seen, start: dict[str, Any], changes: list[Change], settled: Collection[str] = ()) -> dict[str, Any]:
+    """Descend. While cases stay unexplained, one fault may be standing in for others: ban each and descend again."""
+    switches, cost = _descend(seen, start, changes, settled)
+    tried = set(settled)
+    while cost > PRICE * len(switches) + 1e-6 and len(tried) < len(settled) + RESTARTS:
+        # The fault that is added last explains least, so it is the likeliest impostor.
+        suspect = next((fault for fault in reversed(switches) if fault not in tried), None)
+        if suspect is None:
+            break
+        tried.add(suspect)
+        others = [change for change in changes if change[0] != suspect]
+        trial, trial_cost = _descend(seen, without(switches, suspect), others, settled)
+        if trial_cost < cost or trial.keys() - switches.keys():
+            trial, trial_cost = _descend(seen, trial, changes, settled)
+        if trial_cost < cost - 1e-6:
+            switches, cost = trial, trial_cost
+    return switches
 
 
 def _descend(
-    seen: Seen, switches: dict[str, Any], changes: list[Change], settled: Iterable[str] = ()
-) -> dict[str, Any]:
-    """Take the best single step (add, alter or remove a fault) until none helps; then try exchanging one."""
+    seen: Seen, switches: dict[str, Any], changes: list[Change], settled: Collection[str]
+) -> tuple[dict[str, Any], float]:
+    """Take the best single step (add, alter or remove a fault) until none helps -> the switches and their cost."""
     while True:
         misses = {case: miss(case, picks, switches) for case, picks in seen.items()}
-        removable = [without(switches, fault) for fault in switches if fault not in settled]
-        steps = removable + [switches | {fault: form} for fault, form in changes if switches.get(fault) != form]
+        steps = [without(switches, fault) for fault in switches if fault not in settled]
+        steps += [switches | {fault: form} for fault, form in changes if switches.get(fault) != form]
         better = _best(seen, switches, misses, steps)
-        if better is None and any(misses.values()):
-            better = _best(
-                seen, switches, misses, [rest | {fault: form} for rest in removable for fault, form in changes]
-            )
         if better is None:
-            return switches
+            return switches, sum(misses.values()) + PRICE * len(switches)
         switches = better
 
 

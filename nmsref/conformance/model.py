@@ -34,7 +34,7 @@ _MEASURING = _SELECTING | (
 )
 _SWEEPING = _MEASURING | (
     {"iou-ge", "nan-suppresses", "wrong-iou-param", "adaptive-eta", "suppressed-suppress", "early-exit"}
-    | {"tie-both-dropped", "zero-area-repeat"}
+    | {"tie-both-dropped", "zero-area-repeat", "float32"}
 )
 _ALL_PAIRS = 64
 
@@ -100,7 +100,7 @@ def _select(case: Case, frozen: Frozen) -> Found:
     best = head.class_scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
     if {"always": True, "never": False}.get(on.get("forced-multi-label", ""), options.multi_label):
         wanted &= passes(head.class_scores, conf)
-        wanted |= best & ("threshold-obj-only" in on)
+        wanted |= (best & ("threshold-obj-only" in on)) | (on.get("threshold-obj-only") == "for every class")
     else:
         wanted = best & (wanted | ("threshold-obj-only" in on))
     wanted &= passes(objectness, conf) | (score_form == "objectness unused")
@@ -138,6 +138,9 @@ def _geometry(case: Case, found: Found, on: Switches) -> tuple[np.ndarray, np.nd
         case "centre":
             centre, half = np.trunc(corner + size / 2 + 1e-5), np.trunc(size + 1e-5) / 2
             boxes = np.hstack([centre - half, centre + half])
+        case "centre and half":
+            corner = np.trunc(corner + size / 2 + 1e-5) - np.trunc(size + 1e-5) // 2
+            boxes = np.hstack([corner, corner + np.trunc(size + 1e-5)])
     if "xyxy-as-xywh" in on:
         boxes = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
 
@@ -162,9 +165,9 @@ def _iou(a: np.ndarray, b: np.ndarray, on: Switches) -> np.ndarray:
     if "iou" in half:
         a, b = a.astype(np.float16), b.astype(np.float16)
     where, epsilon = on.get("iou-epsilon", ("", 0))
-    one = int("plus-one" in on)
+    one = on.get("plus-one", 0)
     sides = np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])
-    sides += (one or "plus-one-intersection" in on) + epsilon * (where == "sides")
+    sides += (one or on.get("plus-one-intersection", 0)) + epsilon * (where == "sides")
     sides = {None: np.maximum(sides, 0), "product": sides, "absolute": np.abs(sides)}[on.get("no-clamp")]
     areas = [(box[2] - box[0] + one) * (box[3] - box[1] + one) for box in (a, b)] + [sides[0] * sides[1]]
     first, second, shared = (area.astype(np.float16) for area in areas) if half == "areas" else areas
@@ -193,7 +196,8 @@ def _sweep(case: Case, frozen: Frozen) -> list[int]:
     threshold = case.options.conf_thres if threshold == "conf_thres" else threshold
 
     def over(values: np.ndarray, limit: float) -> np.ndarray:
-        hits = values >= limit if "iou-ge" in on else values > limit
+        values = values.astype(np.float32).astype(np.float64) if "float32" in on else values
+        hits = values >= limit if on.get("iou-ge") is True or ("iou-ge" in on and not limit) else values > limit
         return hits | np.isnan(values) if "nan-suppresses" in on else hits
 
     eta, eta_scope, eta_when = on.get("adaptive-eta", (1, "image", "after"))
@@ -204,10 +208,12 @@ def _sweep(case: Case, frozen: Frozen) -> list[int]:
         visits = np.argsort(unsorted if order == "by id" else _first_seen(unsorted), kind="stable")
 
     alive, closest = np.ones(count, bool), np.full(count, -1.0)
+    boxes = read(case).boxes[found.rows[found.order]]
+    repeats = np.append(False, (boxes[1:] == boxes[:-1]).all(axis=1) & (classes[1:] == classes[:-1]))
     limits: dict[int, float] = {}
     stopped, twice_dropped = set(), np.zeros(count, bool)
     for place in visits.tolist():
-        if not alive[place] and "suppressed-suppress" not in on:
+        if not alive[place] and ("suppressed-suppress" not in on or repeats[place]):
             continue
         eta_key, exit_key = (classes[place] if scope == "class" else 0 for scope in (eta_scope, exit_scope))
         if exit_key in stopped:
@@ -239,7 +245,7 @@ def _arrange(case: Case, found: Found, kept: list[int], on: Switches) -> list[in
     """The kept positions, capped and in output order."""
     classes = found.classes[found.order].tolist()
     if on.get("sort-ascending") == "output sorted again":
-        kept = kept[::-1]
+        kept = sorted(kept, key=lambda place: -found.scores[found.order[place]])
     cap = None if on.get("ignores-option") == "max_det" else case.options.max_det
     scope = on.get("cap-scope")
     if scope == "per class" and cap is not None and len(kept) > cap:

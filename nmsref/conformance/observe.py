@@ -36,7 +36,7 @@ def observe(case: Case, output: np.ndarray, precision: float) -> list[Pick]:
         ]
 
     step = np.maximum(rounding_step(output[:, :4], 0).max(axis=1, initial=0), precision)
-    corners = np.ascontiguousarray(head.boxes.T)
+    corners = np.where(case.images[0].any(axis=1), head.boxes.T, np.nan)
     picks = []
     for values, reach in zip(
         output[:_LONGEST], 2 * step + 1e-5 * np.abs(output[:, :4]).max(axis=1, initial=0), strict=False
@@ -51,8 +51,8 @@ def observe(case: Case, output: np.ndarray, precision: float) -> list[Pick]:
             if len(near):
                 column = cls if 0 <= cls < head.products.shape[1] else 0
                 readings = [head.products[near, column], head.class_scores[near, column], head.objectness[near]]
-                unlike = np.abs(np.array(readings) - score).min(axis=0) if len(near) > 1 else np.zeros(1)
-                row = int(near[np.lexsort((off[near], unlike.round(3)))[0]])
+                unlike = (np.abs(np.array(readings) - score) + np.array([[0], [0.002], [0.002]])).min(axis=0)
+                row = int(near[np.lexsort((off[near], unlike.round(5)))[0]])
                 picks.append(
                     Pick(row, cls, score, bool(np.abs(corners[:, row, None] - box).max() > 2 + 1e-3 and frame))
                 )
@@ -72,7 +72,7 @@ def _look_alikes(case: Case) -> list[int]:
 
 def _tidy(case: Case, picks: list[Pick]) -> list[Pick]:
     alike = _look_alikes(case)
-    while len(picks) > REPEATS and picks[-1] == picks[-REPEATS - 1]:
+    while len(picks) > 2 and picks[-1] == picks[-3]:
         picks = picks[:-1]
     return [Pick(alike[row], cls, score, clipped) for row, cls, score, clipped in picks]
 

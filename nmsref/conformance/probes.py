@@ -61,6 +61,10 @@ def direct_faults(outcomes: Outcomes) -> Iterator[tuple[str, str]]:
     yield from (("layout-guess", name) for name in guesses)
     if _differs(outcomes, "shape/one-class", "shape/ordinary"):
         yield "single-class-squeeze", "shape/one-class"
+        if failure := outcomes["shape/one-class"].answer.failure:  # One candidate may be squeezed as one class is.
+            yield from (
+                ("single-class-squeeze", name) for name, each in outcomes.items() if each.answer.failure == failure
+            )
     if _differs(outcomes, "shape/one-row", "shape/ordinary-one-box"):
         yield "layout-guess" if "shape/fewer-rows-than-columns" in guesses else "single-class-squeeze", "shape/one-row"
 
@@ -89,9 +93,9 @@ def variations(outcomes: Outcomes, seen: Mapping[Case, list[Pick]], switches: Sw
     def departs(name: str, **more: bool) -> bool:
         return (both := rows(name, **more)) is not None and set(both[0]) != set(both[1])
 
-    if tied := [name for name in ("ties/few", "ties/many") if departs(name)]:
-        unstable = departs("ties/few", tie_last_wins=True) or departs("ties/many", tie_last_wins=True)
-        yield "tie-unstable" if unstable else "tie-last-wins", tied[0]
+    if tied := [name for name in ("ties/few", "ties/many") if (both := rows(name)) and both[0] != both[1]]:
+        backwards = [not departs(name, tie_last_wins=True) and departs(name) for name in tied]
+        yield "tie-last-wins" if all(backwards) else "tie-unstable", tied[0]
 
     def verdict(name: str) -> str | None:
         return outcomes[name].judgement.verdict if name in outcomes else None

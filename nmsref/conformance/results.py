@@ -67,7 +67,7 @@ def _entry(outcome: Outcome, diagnosis: Diagnosis, allow: Sequence[str]) -> dict
         verdict, why = "wrong", FAULTS[faults[0]].what
     if case.role == "advisory" and verdict not in ("exact", "valid", "unsupported") and not faults:
         verdict, why = "valid", f"ports may differ here: {why.partition('; but ports')[0]}"
-    elif faults and set(faults) <= set(allow):
+    elif faults and set(faults) <= set(allow) and case.id not in diagnosis.partly:
         verdict, why = "valid", f"allowed: {', '.join(faults)}"
     entry = {"id": case.id, "verdict": verdict, "rule": rule or case.rule, "catches": case.catches}
     return entry | {"why": why, "faults": faults}

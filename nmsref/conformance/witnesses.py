@@ -45,7 +45,13 @@ def witnesses(
     for fault, names in diagnosis.confirmed.items():
         # Best is a case built for this fault, in which no other has a part.
         ranked = [
-            (len(diagnosis.blamed_for(name)), outcomes[name].case.catches != fault, outcomes[name].case.size, name)
+            (
+                name in diagnosis.partly,
+                len(diagnosis.blamed_for(name)),
+                outcomes[name].case.catches != fault,
+                outcomes[name].case.size,
+                name,
+            )
             for name in names
             if name in outcomes
         ]

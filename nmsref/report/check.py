@@ -116,7 +116,10 @@ def show(console: Console, result: Document) -> None:
 def _table(witness: Document) -> Table:
     heads = ["", "x1", "y1", "x2", "y2", "score", "class", *["objectness"] * bool(witness["objectness"])]
     table = Table(
-        *(Column(head, justify="right" if head else "left") for head in heads), box=box.SIMPLE_HEAD, show_edge=False
+        *(Column(head, justify="right" if head else "left") for head in heads),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        padding=(0, 0, 0, 1),
     )
     for row, values, objectness in zip_longest(witness["rows"], witness["input"], witness["objectness"] or ()):
         table.add_row(f"row {row}", *map(number, values), *[number(objectness or 0)] * (objectness is not None))

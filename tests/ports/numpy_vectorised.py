@@ -61,7 +61,7 @@ def detect(prediction, conf_thres, iou_thres, classes=None, agnostic=False, mult
         if FAULTS & {"offset-collision", "offset-on-size", "offset-rounding"}:
             # Wide enough for any image, unless it is the constant that is too small.
             step = 1024 if "offset-collision" in FAULTS else 7680 + np.ptp(np.append(boxes[np.isfinite(boxes)], 0))
-            offset = groups[:, None].astype(np.float32 if "offset-rounding" in FAULTS else float) * step
+            offset = groups[:, None].astype(np.float32 if "offset-rounding" in FAULTS else float) * float(step)
             shifted = to_corners(xywh + offset) if "offset-on-size" in FAULTS else boxes + offset
             groups = np.zeros_like(groups)
         keep = suppress(shifted, groups, iou_thres)[:max_det]

@@ -18,7 +18,9 @@ class ChildFailure(Exception):
 class Child:
     def __init__(self, command: Sequence[str]) -> None:
         pipe = subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+        self._process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, pipesize=1 << 20
+        )
         self.requests, self.replies = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
         self._last_words = b""
         self._listener = threading.Thread(target=self._listen, daemon=True)
