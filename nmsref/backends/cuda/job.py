@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from nmsref.backends.cuda.target import as_array, cuda, device, float32, int64
+from nmsref.backends.cuda.target import WORD, as_array, cuda, device, float32, int64
 from nmsref.backends.overlap import iou, mul
 
 INDEX_BITS = 31
@@ -140,14 +140,24 @@ def put_box(boxes: Any, start: int, box: Box) -> None:
 
 @device
 def overlapping(box: Box, group: int, boxes: Any, groups: Any, start: int, count: int, threshold: Any) -> int:
-    """Bit i says whether box `start + i` is in `group` and overlaps `box` above the threshold."""
-    hits = int64(0)
-    for step in range(count):
+    """Bit i says whether box `start + i` is in `group` and overlaps `box` above the threshold, for i below `count`.
+
+    A whole `WORD` of boxes must be readable.
+    """
+    if count <= 0:
+        return int64(0)
+    # Most pairs are apart. Finding the others takes no branch, so the loop unrolls and its loads overlap.
+    near = np.uint32(0)
+    for step in range(WORD):
         other = box_at(boxes, start + step)
-        # Most pairs are apart, and skip the division.
-        near = (box[0] < other[2]) & (other[0] < box[2]) & (box[1] < other[3]) & (other[1] < box[3])
-        if near and groups[start + step] == group and iou(box, other) > threshold:
-            hits |= 1 << step
+        touches = (box[0] < other[2]) & (other[0] < box[2]) & (box[1] < other[3]) & (other[1] < box[3])
+        near = np.uint32(near | np.uint32(touches & (groups[start + step] == group)) << np.uint32(step))
+    hits = waiting = int64(near) & ((1 << min(count, WORD)) - 1)
+    while waiting:
+        step = int64(cuda.ffs(np.uint32(waiting))) - 1
+        waiting &= waiting - 1
+        if not iou(box, box_at(boxes, start + step)) > threshold:
+            hits ^= 1 << step
     return hits
 
 

@@ -77,7 +77,7 @@ def _drop_the_lonely(job: Job, image: int, kept: int) -> None:
 
 @kernel(THREADS)
 def merge(job: Job, _: int) -> None:
-    boxes = cuda.shared.array(_CORNERS, np.float32)
+    boxes = cuda.shared.array(_CORNERS, np.float32, alignment=16)
     groups = cuda.shared.array(THREADS, np.int64)
     keys = cuda.shared.array(THREADS, np.int64)
     image, thread, start = int64(cuda.blockIdx.z), int64(cuda.threadIdx.x), int64(cuda.blockIdx.x) * THREADS
@@ -100,7 +100,7 @@ def merge(job: Job, _: int) -> None:
         put_box(boxes, 4 * thread, other)
         cuda.syncthreads()
         for offset in range(0, min(found - first, THREADS) if active else 0, WORD):
-            hits = overlapping(box, group, boxes, groups, offset, min(found - first - offset, WORD), job.merge_thres)
+            hits = overlapping(box, group, boxes, groups, offset, found - first - offset, job.merge_thres)
             while hits:
                 key = keys[offset + int64(cuda.ffs(np.uint32(hits))) - 1]
                 hits &= hits - 1

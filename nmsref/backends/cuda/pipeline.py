@@ -15,7 +15,7 @@ from nmsref.backends.cuda.merge import merge
 from nmsref.backends.cuda.rank import merge_runs, sort_runs
 from nmsref.backends.cuda.select import select
 from nmsref.backends.cuda.suppress import CHUNK_MASKS, CHUNK_SUMMARIES, compare_chunk, settle_chunk, suppress_alone
-from nmsref.backends.cuda.target import CHUNK, FAN_IN, KEY_BUDGET, LIGHT_THREADS, RUN, SLICES, THREADS
+from nmsref.backends.cuda.target import CHUNK, FAN_IN, KEY_BUDGET, LIGHT_THREADS, RUN, SLICES, THREADS, WORD
 from nmsref.errors import BackendError
 from nmsref.options import YOLOV5_MERGE_LIMIT, Options
 
@@ -103,7 +103,7 @@ def nms(boxes: Any, scores: Any, iou_thres: float, classes: Any | None) -> Any:
         if classes is not None:
             classes = memory.place(classes, "int64")
             given["classes"] = memory.address(classes)
-        outcome = _run(Work(memory, 1, given), len(scores), crowd=len(scores) > RUN // 4)
+        outcome = _run(Work(memory, 1, given), len(scores), crowd=len(scores) > RUN)
         return memory.split(outcome.rows, outcome.room, outcome.kept)[0]
 
 
@@ -129,7 +129,15 @@ def _run(work: Work, key_room: int, crowd: bool) -> Outcome:
     memory, stream, images, given = work.memory, work.memory.stream, work.images, work.given
     limit = min(key_room, given.get("max_nms", INDEX_MASK))
     room = min(limit, given.get("max_det", INDEX_MASK), limit if crowd else RUN)
-    per_image = [COUNTERS, key_room, 4 * room, room, key_room * crowd, CHUNK_MASKS * crowd, CHUNK_SUMMARIES * crowd]
+    per_image = [
+        COUNTERS,
+        key_room,
+        4 * (room + WORD),
+        room + WORD,
+        key_room * crowd,
+        CHUNK_MASKS * crowd,
+        CHUNK_SUMMARIES * crowd,
+    ]
     counts = [images * count for count in per_image] + [0 if work.listed is None else len(work.listed)]
     starts = [0]
     for count, (_, dtype) in zip(counts, _SCRATCH, strict=True):

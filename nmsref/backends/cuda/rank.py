@@ -36,22 +36,36 @@ def sort_in_block(keys: Any, count: int) -> None:
 
 
 @device
+def _key_or_none(job: Job, image: int, place: int, found: int) -> int:
+    key = job.keys[image * job.key_room + min(place, found - 1)]
+    return key if place < found else int64(-1)
+
+
+@device
+def _four_keys(job: Job, image: int, place: int, found: int) -> tuple[int, int, int, int]:
+    """This thread's next keys, loaded together; -1, which is under every floor, past the end."""
+    first, second = _key_or_none(job, image, place, found), _key_or_none(job, image, place + THREADS, found)
+    third = _key_or_none(job, image, place + 2 * THREADS, found)
+    return first, second, third, _key_or_none(job, image, place + 3 * THREADS, found)
+
+
+@device
 def find_ceiling(job: Job, image: int, floor: int, fewest: int, most: int) -> int:
     """A ceiling such that `fewest` to `most` keys lie above `floor` and up to it. More than `most` are above `floor`.
 
     A radix select: count the keys by their next digit, take whole bins while they fit, and look inside the next.
     """
     bins = cuda.shared.array(BINS, np.int32)
-    thread, keys = int64(cuda.threadIdx.x), image * job.key_room
+    thread, found = int64(cuda.threadIdx.x), job.counters[COUNTERS * image + FOUND]
     prefix, taken, shift = int64(0), int64(0), int64(63)
     while taken < fewest:
         for digit in range(thread, BINS, THREADS):
             bins[digit] = 0
         cuda.syncthreads()
-        for place in range(thread, job.counters[COUNTERS * image + FOUND], THREADS):
-            key = job.keys[keys + place]
-            if key > floor and key >> shift == prefix:
-                cuda.atomic.add(bins, (key >> (shift - DIGIT_BITS)) & (BINS - 1), 1)
+        for place in range(thread, found, 4 * THREADS):
+            for key in _four_keys(job, image, place, found):
+                if key > floor and key >> shift == prefix:
+                    cuda.atomic.add(bins, (key >> (shift - DIGIT_BITS)) & (BINS - 1), 1)
         cuda.syncthreads()
         digit = 0
         while taken + bins[digit] <= most:
@@ -71,10 +85,11 @@ def rank_next(job: Job, image: int, floor: int, remaining: int, ranked: Any) -> 
         filled[0] = 0
     cuda.syncthreads()
     ceiling = find_ceiling(job, image, floor, RUN // 2, RUN) if remaining > RUN else LAST_KEY
-    for place in range(thread, job.counters[COUNTERS * image + FOUND], THREADS):
-        key = job.keys[image * job.key_room + place]
-        if floor < key <= ceiling:
-            ranked[cuda.atomic.add(filled, 0, 1)] = key
+    found = job.counters[COUNTERS * image + FOUND]
+    for place in range(thread, found, 4 * THREADS):
+        for key in _four_keys(job, image, place, found):
+            if floor < key <= ceiling:
+                ranked[cuda.atomic.add(filled, 0, 1)] = key
     cuda.syncthreads()
     count = int64(filled[0])
     sort_in_block(ranked, count)

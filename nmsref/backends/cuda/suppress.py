@@ -34,8 +34,8 @@ _STAGE_CORNERS = 4 * LIGHT_THREADS
 def suppress_alone(job: Job, _: int) -> None:
     """Rank a run of candidates, settle it tile by tile, and go on until the cap. Or report the image as crowded."""
     ranked = cuda.shared.array(RUN, np.int64)
-    boxes = cuda.shared.array(_TILE_CORNERS, np.float32)
-    groups = cuda.shared.array(TILE, np.int64)
+    boxes = cuda.shared.array(_TILE_CORNERS, np.float32, alignment=16)
+    groups = cuda.shared.array(TILE, np.int64, alignment=16)
     masks = cuda.shared.array(_TILE_MASKS, np.uint32)
     summaries = cuda.shared.array(_TILE_SUMMARIES, np.uint32)
     overlaps = Overlaps(masks, int64(0), summaries, int64(0), int64(TILE))
@@ -70,13 +70,13 @@ def suppress_alone(job: Job, _: int) -> None:
                             job.kept_boxes,
                             job.kept_groups,
                             image * job.kept_room + first,
-                            min(kept - first, WORD),
+                            kept - first,
                             job.iou_thres,
                         )
                     if hits:
                         note_earlier_keeper(overlaps, place)
                     else:
-                        better = min(place - word * WORD, WORD)
+                        better = place - word * WORD
                         hits = overlapping(box, group, boxes, groups, word * WORD, better, job.iou_thres)
                         note_mask(overlaps, place, word, hits)
 
@@ -100,8 +100,8 @@ def _chunk(job: Job, image: int, start: int) -> tuple[Overlaps, int, int]:
 @kernel(LIGHT_THREADS)
 def compare_chunk(job: Job, start: int) -> None:
     """Compare each candidate of a chunk with all that were kept before it, and with the better ones in it."""
-    boxes = cuda.shared.array(_STAGE_CORNERS, np.float32)
-    groups = cuda.shared.array(LIGHT_THREADS, np.int64)
+    boxes = cuda.shared.array(_STAGE_CORNERS, np.float32, alignment=16)
+    groups = cuda.shared.array(LIGHT_THREADS, np.int64, alignment=16)
     image, thread, block = int64(cuda.blockIdx.z), int64(cuda.threadIdx.x), int64(cuda.blockIdx.x)
     overlaps, size, kept = _chunk(job, image, start)
     if block * LIGHT_THREADS >= size:
@@ -122,10 +122,10 @@ def compare_chunk(job: Job, start: int) -> None:
         cuda.syncthreads()
         if place < size:
             for offset in range(0, LIGHT_THREADS, WORD):
-                hits = overlapping(box, group, boxes, groups, offset, WORD, job.iou_thres)
-                if hits and in_chunk:
-                    better = max(min(place - first - offset, WORD), 0)
-                    note_mask(overlaps, place, (first + offset) // WORD, hits & ((1 << better) - 1))
+                count = place - first - offset if in_chunk else WORD
+                hits = overlapping(box, group, boxes, groups, offset, count, job.iou_thres)
+                if in_chunk:
+                    note_mask(overlaps, place, (first + offset) // WORD, hits)
                 elif hits:
                     note_earlier_keeper(overlaps, place)
         cuda.syncthreads()

@@ -42,7 +42,7 @@ if SIMULATED:
     class _SharedMemory:
         """The simulator's own can hand two threads different arrays, if they ask at the same moment."""
 
-        def array(self, length: int, dtype: Any) -> np.ndarray:
+        def array(self, length: int, dtype: Any, alignment: int = 0) -> np.ndarray:
             caller = sys._getframe(1)
             arrays = vars(_get_kernel_context()).setdefault("arrays", {})
             return arrays.setdefault((caller.f_code, caller.f_lasti), np.full(length, 0x7B, dtype))
