@@ -55,15 +55,19 @@ def summarise(run, card=None):
 
 
 def markdown(results):
-    ours = ["nmsref", "nmsref-tensors"] if results["device"] == "cpu" else ["nmsref"]
-    heads = ["workload", *(f"{name}, µs" for name in ours), "fastest peer", "peer, µs", "ratio", "target"]
-    rows = [heads, ["---" if head in ("workload", "fastest peer") else "--:" for head in heads]]
+    cpu = results["device"] == "cpu"
+    aside = "on tensors, µs" if cpu else "ratio to `torch-offsets`"
+    rows = [
+        ["workload", "nmsref, µs", "peer", "peer, µs", "ratio", "target", aside],
+        ["---", "--:", "---", *["--:"] * 4],
+    ]
     for name, row in results["microseconds"].items():
-        peer = min(row.keys() - ours, key=row.get)
+        peer = min(row.keys() - {"nmsref", "nmsref-tensors", "torch-offsets"}, key=row.get)
         ratio, target = row[peer] / row["nmsref"], TARGETS[results["device"]].get(name.removesuffix("-real"))
         goal = f"{target}x" + " (missed)" * (ratio < target) if target else ""
-        times = [f"{row[each]:,.1f}" if each in row else "" for each in ours]
-        rows.append([name, *times, peer, f"{row[peer]:,.1f}", f"{ratio:.1f}x", goal])
+        aside = f"{row['nmsref-tensors']:,.1f}" if "nmsref-tensors" in row else ""
+        aside = f"{row['torch-offsets'] / row['nmsref']:.1f}x" if "torch-offsets" in row else aside
+        rows.append([name, f"{row['nmsref']:,.1f}", peer, f"{row[peer]:,.1f}", f"{ratio:.1f}x", goal, aside])
     versions = ", ".join(f"{name} {number}" for name, number in results["libraries"].items())
     lines = [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join([*lines, "", f"Measured on {results['machine']}; {versions}."])

@@ -27,7 +27,7 @@ USUAL_SHAPES = {"yolov5": (1, 25200, 85), "yolov8": (1, 84, 8400), "yolov8-rows"
 SLOW = 1.5
 """A large case is left out if the smaller ones suggest that it would take more seconds than this,
 or than is left of `LARGE_SECONDS`."""
-LARGE_SECONDS = 5
+LARGE_SECONDS = 3.5
 MOST_HANGS = 8
 
 Progress = Callable[[str, int, int], None]

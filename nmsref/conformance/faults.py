@@ -122,6 +122,8 @@ _CATALOGUE = [
           "Cut the output to the number of valid rows.", ("blank", "first candidate", "first row", "best", "last")),
     # Found by direct probes.
     Fault("empty-not-array", "low", 13, "None is returned when nothing is found.", "Return shape (0, 6)."),
+    Fault("fails-on-empty", "medium", 13, "An input with no candidates makes the port fail.",
+          "Return an empty result before anything that needs a first box."),
     Fault("mutates-input", "medium", 13, "The input is written to, so a second call differs.",
           "Copy the rows before multiplying or converting them."),
     Fault("hardcoded-shape", "medium", 13, "Only one input shape is read correctly.",

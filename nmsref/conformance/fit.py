@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection
 from typing import Any
 
@@ -16,7 +17,7 @@ Change = tuple[str, Any]
 
 PRICE = 0.4
 """What a fault must gain to be worth naming. Of two explanations, the one with fewer faults wins."""
-RESTARTS = 5
+RESTART_SECONDS = 2
 
 
 def miss(case: Case, seen: list[Pick], switches: Switches) -> float:
@@ -55,8 +56,8 @@ def fit(seen: Seen) -> dict[str, Any]:
 def _search(seen: Seen, start: dict[str, Any], changes: list[Change], settled: Collection[str] = ()) -> dict[str, Any]:
     """Descend. While cases stay unexplained, one fault may be standing in for others: ban each and descend again."""
     switches, cost = _descend(seen, start, changes, settled)
-    tried = set(settled)
-    while cost > PRICE * len(switches) + 1e-6 and len(tried) < len(settled) + RESTARTS:
+    tried, deadline = set(settled), time.monotonic() + RESTART_SECONDS
+    while cost > PRICE * len(switches) + 1e-6 and time.monotonic() < deadline:
         # The fault that is added last explains least, so it is the likeliest impostor.
         suspect = next((fault for fault in reversed(switches) if fault not in tried), None)
         if suspect is None:

@@ -68,6 +68,11 @@ def direct_faults(outcomes: Outcomes) -> Iterator[tuple[str, str]]:
     if _differs(outcomes, "shape/one-row", "shape/ordinary-one-box"):
         yield "layout-guess" if "shape/fewer-rows-than-columns" in guesses else "single-class-squeeze", "shape/one-row"
 
+    if _outputs(outcomes, "basic/apart") and "basic/nothing-found" in outcomes:
+        failure, squeezed = outcomes["basic/nothing-found"].answer.failure, outcomes.get("shape/one-class")
+        if failure and not (squeezed and squeezed.answer.failure):
+            yield "fails-on-empty", "basic/nothing-found"
+
     alone = [f"batch/image-{number}-alone" for number in range(3)]
     batch, slow = _outputs(outcomes, "batch/three-images"), _outputs(outcomes, "batch/slow-machine")
     if batch and _differs(outcomes, "batch/three-images", *alone):
@@ -93,9 +98,9 @@ def variations(outcomes: Outcomes, seen: Mapping[Case, list[Pick]], switches: Sw
     def departs(name: str, **more: bool) -> bool:
         return (both := rows(name, **more)) is not None and set(both[0]) != set(both[1])
 
-    if tied := [name for name in ("ties/few", "ties/many") if (both := rows(name)) and both[0] != both[1]]:
-        backwards = [not departs(name, tie_last_wins=True) and departs(name) for name in tied]
-        yield "tie-last-wins" if all(backwards) else "tie-unstable", tied[0]
+    for name in ("ties/few", "ties/many"):
+        if (both := rows(name)) and both[0] != both[1]:
+            yield "tie-last-wins" if departs(name) and not departs(name, tie_last_wins=True) else "tie-unstable", name
 
     def verdict(name: str) -> str | None:
         return outcomes[name].judgement.verdict if name in outcomes else None

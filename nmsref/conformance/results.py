@@ -20,6 +20,7 @@ from nmsref.files import json_numbers
 
 VERSION = 1
 ROWS_SHOWN = 60
+ODD = "on odd input, where ports may differ: "
 
 
 def summarise(
@@ -55,7 +56,7 @@ def summarise(
         "variations": findings(diagnosis.variations),
         "unexplained": [witness(each) for name, each in witnesses.items() if name not in FAULTS],
         "setup": asdict(setup),
-        "notes": list(notes),
+        "notes": [*notes, *(f"{each['id']}, {each['why']}" for each in entries if each["why"].startswith(ODD))],
         "cases": entries,
     }
 
@@ -66,7 +67,7 @@ def _entry(outcome: Outcome, diagnosis: Diagnosis, allow: Sequence[str]) -> dict
     if faults and verdict not in FAILING:  # The rows are right, but the call is not.
         verdict, why = "wrong", FAULTS[faults[0]].what
     if case.role == "advisory" and verdict not in ("exact", "valid", "unsupported") and not faults:
-        verdict, why = "valid", f"ports may differ here: {why.partition('; but ports')[0]}"
+        verdict, why = "valid", f"{ODD}{why.partition('; but ports')[0]}"
     elif faults and set(faults) <= set(allow) and case.id not in diagnosis.partly:
         verdict, why = "valid", f"allowed: {', '.join(faults)}"
     entry = {"id": case.id, "verdict": verdict, "rule": rule or case.rule, "catches": case.catches}

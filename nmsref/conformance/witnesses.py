@@ -12,7 +12,7 @@ from nmsref.conformance.observe import observe
 from nmsref.conformance.probes import Outcome
 from nmsref.conformance.shrink import shrink
 
-SHRINK_SECONDS = 0.4
+SHRINK_SECONDS = 0.3
 UNEXPLAINED_SHOWN = 5
 
 
