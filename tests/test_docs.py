@@ -18,3 +18,10 @@ def test_page(page, monkeypatch, tmp_path):
         exec(example, names)
     links = re.findall(r"\]\((?!https?:)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_fault_is_listed():
+    from nmsref.conformance.faults import FAULTS
+
+    listed = re.findall(r"^\| `([\w-]+)` \| (\w+) \| (\d+) \|", (ROOT / "docs" / "faults.md").read_text("utf-8"), re.M)
+    assert listed == [(fault.id, fault.weight, str(fault.rule)) for fault in FAULTS.values()]

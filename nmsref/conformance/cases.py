@@ -38,7 +38,7 @@ def build(setup: Setup) -> list[Case]:
 def basic(b: Builder) -> None:
     rows = b.ranked([cell(number) for number in range(4)])
     b.add("basic/apart", 13, "a port that cannot be reached at all", rows)
-    b.add("basic/input-untouched", 13, "mutates-input", rows, role="probe")
+    b.add("basic/input-untouched", 13, "mutates-input", rows[:2], role="probe")
     b.add("basic/nothing-found", 13, "empty-not-array", [], role="probe")
 
 

@@ -56,7 +56,7 @@ def check(port: Port, request: Request, progress: Progress = lambda *_: None) ->
     declared = _declared(port, request)
     setup = _calibrate(port, declared, "layout" in request.declared or "layout" in port.offer)
     cases = fixed.build(setup) + [search.build(setup, name) for name in request.only if name.startswith("search/")]
-    layout = setup.layout if setup.level == "head" else request.declared.get("layout")
+    layout = setup.layout if setup.layout != "yolov5" else request.declared.get("layout")
     cases += [case for path in request.data for case in user_data.cases_from(path, setup, layout, request.nm)]
     cases = _named_apart(cases)
     if unknown := [name for name in request.only if not any(case.id.startswith(name) for case in cases)]:

@@ -60,7 +60,8 @@ _CATALOGUE = [
     Fault("xyxy-as-xywh", "high", 9, "x2, y2 are read as width and height, so boxes far from the origin swell.",
           "Pass x1, y1, x2 - x1, y2 - y1 to a function that takes sizes, such as NMSBoxes.", ON),
     # Overlap.
-    Fault("iou-ge", "low", 10, "An IoU equal to the threshold suppresses.", "Suppress on >, not >=.", (True, "seen at 0 only")),
+    Fault("iou-ge", "low", 10, "An IoU equal to the threshold suppresses.",
+          "Suppress on >, not >=.", (True, "seen at 0 only")),
     Fault("plus-one", "medium", 9, "1 is added to widths and heights, as for inclusive pixel coordinates.",
           "Remove each + 1 from the IoU.", (1, PIXELS)),
     Fault("plus-one-intersection", "medium", 9, "1 is added to the sides of the intersection, but not of the areas.",

@@ -49,6 +49,7 @@ def observe(case: Case, output: np.ndarray, precision: float) -> list[Pick]:
             off = np.abs((corners if frame is None else corners.clip(0, frame)) - box).max(axis=0)
             near = np.flatnonzero(off <= (reach if frame is None else reach + 1))  # Some clip to size - 1.
             if len(near):
+                near = near[off[near] == 0] if not off[near].all() else near
                 column = cls if 0 <= cls < head.products.shape[1] else 0
                 readings = [head.products[near, column], head.class_scores[near, column], head.objectness[near]]
                 unlike = (np.abs(np.array(readings) - score) + np.array([[0], [0.002], [0.002]])).min(axis=0)

@@ -32,7 +32,8 @@ def summarise(
     allow: Sequence[str] = (),
     notes: Sequence[str] = (),
 ) -> dict[str, Any]:
-    entries = [_entry(outcome, diagnosis, allow) for outcome in outcomes.values()]
+    answers = any(each.answer.outputs for each in outcomes.values())
+    entries = [_entry(outcome, diagnosis, allow, answers) for outcome in outcomes.values()]
     counts = Counter(entry["verdict"] for entry in entries)
     data = [each.case for name, each in outcomes.items() if name.startswith("data/") and not each.case.lacks]
 
@@ -61,12 +62,12 @@ def summarise(
     }
 
 
-def _entry(outcome: Outcome, diagnosis: Diagnosis, allow: Sequence[str]) -> dict[str, Any]:
+def _entry(outcome: Outcome, diagnosis: Diagnosis, allow: Sequence[str], answers: bool) -> dict[str, Any]:
     case, (verdict, why, rule, _, _) = outcome.case, outcome.judgement
     faults = diagnosis.blamed_for(case.id)
     if faults and verdict not in FAILING:  # The rows are right, but the call is not.
         verdict, why = "wrong", FAULTS[faults[0]].what
-    if case.role == "advisory" and verdict not in ("exact", "valid", "unsupported") and not faults:
+    if answers and case.role == "advisory" and verdict not in ("exact", "valid", "unsupported") and not faults:
         verdict, why = "valid", f"{ODD}{why.partition('; but ports')[0]}"
     elif faults and set(faults) <= set(allow) and case.id not in diagnosis.partly:
         verdict, why = "valid", f"allowed: {', '.join(faults)}"
@@ -88,7 +89,7 @@ def _finding(
 
 def _form(fault: str, form: Any) -> str | None:
     """The setting that fits best, in words."""
-    if form is None or form is True:
+    if form in (None, True):
         return None
     return (
         f"about {form}"

@@ -1,0 +1,239 @@
+"""`nmsref check` from the command line: targets, misbehaving ports, what can be declared, and reports."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from port_list import BACKENDS, build_c
+
+from nmsref import scenes
+
+PRELUDE = "import numpy as np\nfrom functools import partial\nimport nmsref\n"
+PRELUDE += "right = partial(nmsref.non_max_suppression, backend='reference')\n"
+RIGHT = "def f(prediction, conf_thres, iou_thres): return right(prediction, conf_thres, iou_thres)"
+AGNOSTIC = "def f(p, conf, iou): return right(p, conf, iou, agnostic=True)"
+
+
+@pytest.fixture
+def check(command):
+    def check(source, *options, target="port.py:f"):
+        Path("port.py").write_text(PRELUDE + source)
+        outcome = command("check", *([target] if target else []), "--json", "result.json", *options)
+        return outcome, json.loads(Path("result.json").read_text()) if Path("result.json").exists() else None
+
+    return check
+
+
+def faults(result):
+    return [fault["id"] for fault in result["faults"]]
+
+
+def test_our_backends_are_exact(command, backend):
+    if os.environ.get("NUMBA_ENABLE_CUDASIM"):
+        pytest.skip("too slow in the simulator")
+    assert command("check", backend, "--strict").status == 0
+
+
+@pytest.mark.ports
+@pytest.mark.parametrize("level", ["", "boxes"])
+@pytest.mark.parametrize("language", ["c", "javascript"])
+def test_the_bundled_ports_are_exact(command, tmp_path, language, level):
+    script = BACKENDS / "javascript"
+    words = (
+        [build_c(BACKENDS / "c" / "nms.c", tmp_path)]
+        if language == "c"
+        else ["node", script / "serve.mjs", script / "nms.mjs"]
+    )
+    assert command("check", "--cmd", f"{shlex.join(map(str, words))} {level}", "--strict").status == 0
+
+
+def test_a_module_and_what_it_lacks(check):
+    outcome, result = check(RIGHT, target="port:f")
+    assert (outcome.status, result["verdict"]) == (0, "exact")
+    assert "does not take agnostic" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("source", "declared", "fault"),
+    [
+        (AGNOSTIC, ["--agnostic"], "class-agnostic"),
+        (AGNOSTIC, ["--allow", "class-agnostic"], "class-agnostic"),
+        ("def f(p, c, i): return right(p, c, i, max_det=100)", ["--max-det", 100], "hidden-max-det"),
+        ("def f(p, c, i): return right(p, c, 0.6)", ["--iou", 0.6], "wrong-iou-param"),
+        ("def f(p, c, i): return right(p, 0.4, i)", ["--conf", 0.4], "wrong-conf-param"),
+        (
+            "def f(p, c, i): return right(p.reshape(1, 84, 8400), c, i, layout='yolov8')",
+            ["--shape", "1x84x8400", "--layout", "yolov8"],
+            "hardcoded-shape",
+        ),
+    ],
+)
+def test_what_is_declared_is_no_fault(check, source, declared, fault):
+    outcome, result = check(source)
+    assert (outcome.status, faults(result)) == (1, [fault])
+    outcome, result = check(source, *declared)
+    assert (outcome.status, faults(result)) == (0, [])
+
+
+def test_an_unlisted_fault_is_shrunk_and_can_be_rerun(check):
+    source = "def f(b, s, t):\n k = nmsref.nms(b, s, t, backend='reference')\n return k[~(b[k, 1] > 5000)]"
+    _, result = check(source)
+    witness = result["unexplained"][0]
+    assert (result["verdict"], faults(result), witness["counts"]["input"]) == ("wrong", [], 1)
+    outcome, again = check(source, "--case", witness["case"])
+    assert (outcome.status, [case["id"] for case in again["cases"]]) == (1, [witness["case"]])
+
+
+def test_a_search_finds_what_no_fixed_case_does(check):
+    source = "def f(boxes, scores, t): return nmsref.nms(boxes, scores, 0.5 if t == 0.1 else t, backend='reference')"
+    assert check(source)[0].status == 0
+    outcome, result = check(source, "--search", 30)
+    [witness] = result["unexplained"]
+    assert outcome.status == 1
+    assert witness["counts"]["input"] <= 3
+    assert check(source, "--case", witness["case"])[0].status == 1
+
+
+def test_the_effect_on_the_users_data(check):
+    head = np.zeros((1, 20, 7), np.float32)
+    head[0, :3] = [[9, 9, 8, 8, 1, 0.9, 0], [9, 9, 8, 8, 1, 0, 0.8], [50, 50, 8, 8, 1, 0, 0.7]]
+    np.save("a.npy", head)
+    np.save("b.npy", head[:, 1:])
+    outcome, result = check(AGNOSTIC, "--data", "a.npy", "b.npy")
+    assert result["faults"][0]["data"] == {"changed": 1, "detections": 5}
+    assert "changes 1 of 5 detections" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("action", "words"),
+    [
+        ("raise KeyError('oops')", "raised KeyError: 'oops' (port.py:"),
+        ("os.abort()", "crashed: Aborted"),
+        ("os._exit(3)", "crashed: exit status 3"),
+        ("spawn(); time.sleep(999)", "hung"),
+        ("[print('x' * 9999) for _ in iter(int, 1)]", "hung"),
+        ("return 'detections'", "returned a str"),
+        ("return [np.full((2, 6), 0.5)]", "as a class"),
+        ("return [np.ones((2, 4))]", "rows of 4 values"),
+    ],
+)
+def test_a_misbehaving_function_is_reported_and_the_run_goes_on(check, action, words):
+    source = f"""
+import os, subprocess, time
+def spawn(): open("pid", "w").write(str(subprocess.Popen(["sleep", "999"]).pid))
+def f(p, c, i):
+    if i == 0: {action}
+    return right(p, c, i)"""
+    outcome, result = check(source, "--timeout", 1)
+    [failed] = [case for case in result["cases"] if case["verdict"] == "error"]
+    assert (outcome.status, result["verdict"], failed["id"]) == (1, "error", "iou/apart-at-threshold-0")
+    assert words in failed["why"]
+    assert result["counts"]["exact"] > 100
+    if "spawn" in action:
+        time.sleep(0.2)
+        state = Path(f"/proc/{Path('pid').read_text()}/stat")
+        assert not state.exists() or state.read_text().split()[2] == "Z"
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("echo hello", "could not be started: returned b'hello"),
+        ("echo nmsref 1 boxes; exec yes", "logs belong on standard error"),
+        ("echo nmsref 1 boxes; exec cat /dev/zero", "logs belong on standard error"),
+        ("echo nmsref 1 boxes; echo 99999999999 0; exec sleep 99", "a count of 99999999999"),
+        ("echo nmsref 1 boxes; echo broken >&2; exit 4", "exit status 4: broken"),
+        ("echo nmsref 1 boxes; exec sleep 99", "hung"),
+    ],
+)
+def test_a_misbehaving_program(command, script, words):
+    outcome = command("check", "--cmd", shlex.join(["sh", "-c", script]), "--timeout", 0.1)
+    assert outcome.status == 2
+    assert words in outcome.out + outcome.err
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "words"),
+    [
+        ("", "port.py:f", "no attribute 'f'"),
+        ("", "absent.py:f", "No such file"),
+        ("", "nonsense", "file.py:function"),
+        ("import not_installed", "port.py:f", "No module named 'not_installed'"),
+        ("def f(prediction, conf, iou, anchors): ...", "port.py:f", "nothing is known to pass as 'anchors'"),
+        ("", None, "name one thing to check"),
+    ],
+)
+def test_a_target_that_cannot_be_loaded(check, source, target, words):
+    outcome, _ = check(source, target=target)
+    assert outcome.status == 2
+    assert words in outcome.err
+
+
+def test_reports_keep_a_ports_words_as_text(check):
+    source = (
+        "def f(p, c, i):\n if i == 0: raise ValueError('<script>\\x1b[0m&[red]')\n return right(p, c, i, agnostic=True)"
+    )
+    outcome, result = check(source, "--html", "r.html", "--junit", "r.xml")
+    page, suite = Path("r.html").read_text(), ElementTree.parse("r.xml").find("testsuite")
+    assert "&[red]" in outcome.out
+    assert "\x1b" not in outcome.out
+    assert "<script>" not in page
+    assert "&lt;script&gt;" in page
+    assert page.count("<svg") == 4
+    assert (int(suite.get("tests")), int(suite.get("failures"))) == (len(result["cases"]), result["counts"]["wrong"])
+    assert "<script>" in suite.find("testcase/error").get("message")
+
+
+def test_known_failures(check):
+    assert check(AGNOSTIC, "--known", "known.txt", "--update-known")[0].status == 0
+    listed = Path("known.txt").read_text()
+    assert "classes/overlap-freely  # class-agnostic" in listed
+
+    edited = listed.replace("classes/overlap-freely  #", "# was") + "basic/apart\ngone/case # why\n"
+    Path("known.txt").write_bytes(edited.replace("\n", "\r\n").encode("utf-8-sig"))
+    outcome, result = check(AGNOSTIC, "--known", "known.txt")
+    assert outcome.status == 1
+    assert result["known_failures"] == {
+        "new": ["classes/overlap-freely"],
+        "passing": ["basic/apart"],
+        "stale": ["gone/case"],
+    }
+    assert check(AGNOSTIC, "--known", "known.txt", "--update-known")[0].status == 0
+    assert "# was class-agnostic" in Path("known.txt").read_text()
+
+
+def test_one_pytest_test_per_case(tmp_path):
+    (tmp_path / "port.py").write_text(PRELUDE + AGNOSTIC)
+    (tmp_path / "test_it.py").write_text(
+        "from nmsref.testing import conformance_test\ntest_nms = conformance_test('port.py:f')"
+    )
+    out = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True).stdout
+    assert "FAILED test_it.py::test_nms[classes/overlap-freely]" in out
+    assert "class-agnostic: Boxes of different classes" in out
+
+
+def test_an_onnx_file(command):
+    onnx = pytest.importorskip("onnx")
+    pytest.importorskip("onnxruntime")
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    nms (float[1, n, 4] boxes, float[1, 1, n] scores, int64[1] max_boxes, float[1] iou) => (int64[k, 3] kept) {
+        kept = NonMaxSuppression(boxes, scores, max_boxes, iou)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), "nms.onnx")
+    outcome = command("check", "nms.onnx")
+    assert outcome.status == 0
+    assert "flipped-normalised" in outcome.out
+
+
+def test_layouts_are_found(check):
+    outcome, result = check("def f(p, c, i): return right(p, c, i, layout='yolov8')")
+    assert (outcome.status, result["setup"]["layout"]) == (0, "yolov8")
+    np.save("head.npy", scenes.head(np.random.default_rng(0), "yolov8", rows=400)[None])
+    assert check(RIGHT, "--data", "head.npy")[0].status == 2

@@ -1,0 +1,113 @@
+"""`nmsref vectors` and `nmsref verify`, with this test playing the board."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from port_list import BACKENDS
+
+import nmsref
+from nmsref import scenes
+
+STORED = Path(__file__).parent / "stored"
+HEAD = scenes.head(np.random.default_rng(0), rows=400, classes=4)[None]
+
+
+def play_the_board(folder, **faults):
+    Path("results").mkdir()
+    for line in (Path(folder) / "cases.txt").read_text().splitlines():
+        name, _, images, rows, columns, conf, iou, *_ = line.split()
+        prediction = np.fromfile(f"{folder}/{name}.bin", "<f4").reshape(int(images), int(rows), int(columns))
+        [found] = nmsref.non_max_suppression(prediction, float(conf), float(iou), layout="yolov5", **faults)
+        found.tofile(f"results/{name}.bin")
+
+
+@pytest.mark.parametrize("declared", [[], ["--shape", "1x500x9", "--conf", 0.3, "--iou", 0.5]])
+def test_files(command, declared):
+    assert command("vectors", "cases", *declared).status == 0
+    play_the_board("cases")
+    assert command("verify", "cases", "results", "--strict").status == 0
+    Path("results/basic--apart.bin").unlink()
+    outcome = command("verify", "cases", "results")
+    assert outcome.status == 2
+    assert "no result was saved" in outcome.out
+
+
+def test_version_1_of_the_stored_formats(command):
+    """Vectors and a known-failure list as the first release wrote them. Never regenerate these."""
+    play_the_board(STORED / "vectors-1", agnostic=True)
+    outcome = command("verify", STORED / "vectors-1", "results", "--known", STORED / "known-1.txt", "--json", "r.json")
+    assert outcome.status == 0
+    assert [fault["id"] for fault in json.loads(Path("r.json").read_text())["faults"]] == ["class-agnostic"]
+
+
+BOARD = r"""
+#include <stdio.h>
+#include "nms.h"
+#include "nmsref_vectors.h"
+static float input[NMSREF_MAX_VALUES], found[6 * NMSREF_MAX_VALUES];
+int main(void) {
+    puts("booting");
+    for (const nmsref_case *c = nmsref_cases; c < nmsref_cases + NMSREF_CASE_COUNT; c++) {
+        nms_options options = {c->conf_thres, c->iou_thres, AGNOSTIC, c->multi_label, c->max_det};
+        nmsref_load(c, input);
+        int count = nms_detect(input, c->rows, c->columns, &options, found);
+        for (float *d = found; d < found + 6 * count; d += 6)
+            printf("[tty] nmsref %s %.9g %.9g %.9g %.9g %.9g %g\r\n", c->name, d[0], d[1], d[2], d[3], d[4], d[5]);
+        printf("[tty] nmsref %s end\r\n", c->name);
+    }
+}
+"""
+
+
+@pytest.mark.ports
+@pytest.mark.parametrize(("agnostic", "words"), [(0, "exact (bit for bit"), (1, "wrong (class-agnostic)")])
+def test_a_c_header_and_a_serial_log(command, agnostic, words):
+    command("vectors", "cases", "--header", "--supports", "max_det")
+    Path("board.c").write_text(BOARD)
+    flags = ["-Wall", "-Werror", "-ffp-contract=off", f"-DAGNOSTIC={agnostic}", "-Icases", "-I", BACKENDS / "c"]
+    subprocess.run(["cc", *flags, "board.c", BACKENDS / "c" / "nms.c", "-lm", "-o", "board"], check=True)
+    Path("serial.log").write_bytes(subprocess.check_output("./board"))
+    assert words in command("verify", "cases", "serial.log").out
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("out.npy", np.save),
+        ("out.npz", lambda name, rows: np.savez(name, rows[None])),
+        ("out.bin", lambda name, rows: rows.tofile(name)),
+        ("out.txt", np.savetxt),
+        (
+            "out.csv",
+            lambda name, rows: np.savetxt(
+                name, rows, "%.9g", ",", "\r\n", "x1,y1,x2,y2,s,c", comments="", encoding="utf-8-sig"
+            ),
+        ),
+        ("out.json", lambda name, rows: Path(name).write_text(json.dumps(rows.tolist()))),
+        ("out.json", lambda name, rows: Path(name).write_text(json.dumps([rows.tolist()]))),
+    ],
+)
+def test_one_saved_pair(command, name, save):
+    np.save("head.npy", HEAD)
+    [rows] = nmsref.non_max_suppression(HEAD)
+    save(name, rows)
+    assert command("verify", "head.npy", name, "--strict").status == 0
+    save(name, rows[1:])
+    outcome = command("verify", "head.npy", name)
+    assert outcome.status == 1
+    assert "is missing" in outcome.out
+
+
+@pytest.mark.parametrize("name", ["out.npz", "out.json", "out.csv"])
+def test_what_run_writes_verifies(command, name):
+    np.save("head.npy", np.concatenate([HEAD, 0 * HEAD, HEAD[:, ::-1]]))
+    command("run", "head.npy", "--out", name)
+    assert command("verify", "head.npy", name, "--strict").status == 0
+
+
+def test_vectors_leave_other_files_alone(command):
+    Path("notes.txt").write_text("mine")
+    assert "holds other files" in command("vectors", ".").err
