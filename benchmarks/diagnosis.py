@@ -11,7 +11,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from port_list import PORTS, check_port, draw_faults
 
 if __name__ == "__main__":
-    at_once, draws, rng = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 5, random.Random(2)
+    at_once, draws, rng = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 5, random.Random(3)
     jobs = [(name, draw_faults(name, rng, at_once)) for name in PORTS for _ in range(draws)]
     jobs = [(name, [fault]) for name in PORTS for fault in PORTS[name]["faults"]] if at_once == 1 else jobs
     right, false, seconds = 0, 0, []

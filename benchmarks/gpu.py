@@ -12,9 +12,8 @@ import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
-import table
-
 ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT))
 
 
 def main():
@@ -41,6 +40,7 @@ def main():
         rounds = rounds or ["--benchmark-max-time=0.2", "--benchmark-min-rounds=5"]
         pytest("benchmarks/test_gpu_speed.py", f"--benchmark-json={run}", "--benchmark-quiet", *rounds)
 
+        import table
         import torch
 
         card = "the simulator" if arguments.rehearse else f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}"

@@ -1,11 +1,11 @@
 """What the CPU and the GPU benchmarks share."""
 
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 
 import numpy as np
 
-import nmsref
 from nmsref import arrays, files
+from nmsref.bench.contenders import bind
 from nmsref.bench.workloads import WORKLOADS, Workload
 
 PASSES = 3
@@ -40,11 +40,8 @@ def _load(name, data, max_boxes):
     return workload, cache(lambda: ours(workload, backend="reference")(*workload.inputs[0]))
 
 
-def ours(workload, **options):
-    if not workload.box_level:
-        return partial(nmsref.non_max_suppression, **workload.options | options)
-    threshold, backend = workload.options["iou_threshold"], options.get("backend", "auto")
-    return lambda boxes, scores: nmsref.nms(boxes, scores, threshold, backend=backend)
+def ours(workload, backend="auto", **options):
+    return bind(backend, workload._replace(options=workload.options | options)).call
 
 
 def check_and_time(benchmark, name, contender, call, inputs, answer):

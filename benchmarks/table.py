@@ -3,12 +3,11 @@
 import json
 import re
 import sys
-from importlib.metadata import distributions, version
 from pathlib import Path
 
+from nmsref.bench.machine import versions
+
 HERE = Path(__file__).parent
-LIBRARIES = {"numpy", "numba", "numba-cuda", "torch", "torchvision", "onnxruntime", "opencv-python-headless"}
-LIBRARIES |= {"powerboxes", "lsnms"}
 TARGETS = {
     "cpu": {
         "photo": 3,
@@ -44,12 +43,11 @@ def summarise(run, card=None):
         row[contender] = min(microseconds, row.get(contender, microseconds))
     cpu, python = run["machine_info"]["cpu"], run["machine_info"]["python_version"]
     machine = f"{cpu.get('brand_raw', cpu['arch'])}, {cpu['count']} cores, Python {python}"
-    installed = {each.name for each in distributions()} & LIBRARIES
     return {
         "version": 1,
         "device": "gpu" if card else "cpu",
         "machine": f"{card}; host {machine}" if card else machine,
-        "libraries": {name: version(name) for name in sorted(installed)},
+        "libraries": versions(),
         "microseconds": times,
     }
 

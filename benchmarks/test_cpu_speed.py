@@ -6,6 +6,10 @@ import peers
 import pytest
 from table import TARGETS
 
+from nmsref.bench.contenders import bind
+
+BOX_PEERS = ["torchvision", "onnxruntime", "opencv", "powerboxes", "powerboxes-rtree", "lsnms"]
+
 
 def contenders(name):
     if name == "batch":
@@ -13,14 +17,13 @@ def contenders(name):
     if not name.startswith("boxes"):
         return ["nmsref", "nmsref-tensors", "numpy-onnxruntime", "torch-backend"]
     quadratic = ["torchvision", "onnxruntime", "opencv", "powerboxes"] if name == "boxes-200000" else []
-    return ["nmsref", "nmsref-tensors", *(peer for peer in peers.BOX_PEERS if peer not in quadratic)]
+    return ["nmsref", "nmsref-tensors", *(peer for peer in BOX_PEERS if peer not in quadratic)]
 
 
 def prepare(contender, workload):
     """The call to time, and its inputs in the contender's own types."""
-    if contender in peers.BOX_PEERS:
-        convert, call = peers.BOX_PEERS[contender](workload.options["iou_threshold"])
-        return call, [convert(*each) for each in workload.inputs]
+    if contender in BOX_PEERS:
+        return bind(contender, workload)
     if contender == "numpy-onnxruntime":
         return peers.numpy_onnxruntime(**workload.options), workload.inputs
     if contender in ("nmsref", "nmsref-one-core"):

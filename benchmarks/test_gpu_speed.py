@@ -28,7 +28,7 @@ def test_speed(benchmark, request, name, turn, contender):
 
     def call(*arguments):
         if contender == "torchvision":
-            result = torchvision.ops.nms(*arguments, workload.options["iou_threshold"])
+            result = torchvision.ops.nms(*arguments, workload.options["iou_thres"])
         else:
             result = function(*arguments)
         if on_gpu:

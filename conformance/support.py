@@ -1,7 +1,6 @@
 """What the conformance tests share."""
 
 import numpy as np
-from hypothesis import reject
 from hypothesis import strategies as st
 
 import nmsref
@@ -33,13 +32,7 @@ def calls(backend, max_boxes):
 
 
 def detect(backend, prediction, **options):
-    """Detections and rows. A plug-in may refuse an option; a built-in backend may not."""
-    try:
-        return nmsref.non_max_suppression(prediction, return_index=True, backend=backend, **options)
-    except nmsref.BackendError:
-        if backend in backends.BUILT_IN:
-            raise
-        reject()
+    return nmsref.non_max_suppression(prediction, return_index=True, backend=backend, **options)
 
 
 def expected(prediction, labels=None, **options):

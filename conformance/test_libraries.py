@@ -22,6 +22,7 @@ FINDINGS = {
     "ultralytics": {"offset-collision", "layout-guess", "time-limit-drop"},
     "supervision": {"unsorted-output"},
     "powerboxes": {"fails-on-empty", "tie-unstable"},
+    "powerboxes-rtree": set(),
     "lsnms": {"iou-ge", "fails-on-empty"},
 }
 

@@ -8,7 +8,7 @@ import pytest
 from support import assert_same, assert_same_results, detect, expected
 
 import nmsref
-from nmsref import backends, files
+from nmsref import files
 
 VALIDATION = {"conf_thres": 0.001, "iou_thres": 0.6, "multi_label": True, "max_det": 300}
 
@@ -19,8 +19,6 @@ def check_original(folder, backend):
     with np.load(folder / "original.npz") as recorded:
         for case in cases:
             name, options = case["name"], case["options"]
-            if options.get("merge") and backend not in backends.BUILT_IN:
-                continue
             if "head" in case:
                 prediction = files.read_prediction(folder / "heads" / Path(case["head"]).name)
             else:

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import nmsref
-from nmsref import backends
 
 NAN, INF = float("nan"), float("inf")
 
@@ -12,8 +11,6 @@ NAN, INF = float("nan"), float("inf")
 @pytest.fixture
 def run(backend):
     def run(rows, **options):
-        if options.get("merge") and backend not in backends.BUILT_IN:
-            pytest.skip("a plug-in may lack merge")
         return nmsref.non_max_suppression(np.array([rows], np.float32), backend=backend, **options)[0].tolist()
 
     return run

@@ -38,7 +38,7 @@ def faults(result):
 def test_our_backends_are_exact(command, backend):
     if os.environ.get("NUMBA_ENABLE_CUDASIM"):
         pytest.skip("too slow in the simulator")
-    assert command("check", backend, "--strict").status == 0
+    assert command("check", "--backend", backend, "--strict").status == 0
 
 
 @pytest.mark.ports

@@ -26,6 +26,10 @@ BUILT_IN = {
     "torch": Entry(
         "nmsref.backends.torch:TorchBackend", "torch ops and torchvision.ops.nms, any device; every option", "torch"
     ),
+    "onnxruntime": Entry(
+        "nmsref.backends.onnxruntime:OnnxRuntimeBackend", "NumPy and ONNX Runtime; not float64", "onnx"
+    ),
+    "opencv": Entry("nmsref.backends.opencv:OpenCVBackend", "NumPy and cv2.dnn.NMSBoxes; every option", "opencv"),
     "reference": Entry("nmsref.backends.reference:ReferenceBackend", "the rules in plain NumPy, slow; every option"),
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,44 +11,90 @@ from nmsref.backends.base import Backend
 from nmsref.errors import BackendError
 from nmsref.options import Options
 
+FIRST_ROUND = 8
+"""With a cap, suppression is first tried on this many of the best candidates for each detection wanted."""
+
 
 class WrappingBackend(Backend):
-    """Implement `suppress`, and get every option but `merge`."""
+    """Implement `suppress`, and get every option."""
 
     @abstractmethod
     def suppress(self, boxes: np.ndarray, iou_thres: float) -> np.ndarray:
-        """Rules 9 and 10 on two or more corner boxes (n, 4) of one class, best first -> the positions kept."""
+        """Rules 9 and 10 on corner boxes (n, 4) of one class, best first -> the positions kept.
+
+        There are at least two, and each has a positive, finite area.
+        """
+
+    def suppress_classes(self, boxes: np.ndarray, classes: np.ndarray, iou_thres: float) -> np.ndarray:
+        """`suppress` within each class -> the positions kept, in any order. Override it if one call can do all."""
+        by_class = np.argsort(classes, kind="stable")
+        in_order, grouped = classes[by_class], boxes[by_class]
+        edges = [0, *(np.flatnonzero(in_order[1:] != in_order[:-1]) + 1).tolist(), len(classes)]
+        return np.concatenate(
+            [
+                by_class[start:stop][self.suppress(grouped[start:stop], iou_thres) if stop - start > 1 else slice(None)]
+                for start, stop in pairwise(edges)
+            ]
+        )
 
     @np.errstate(all="ignore")
     def detect(self, prediction: np.ndarray, options: Options) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        if options.merge:
-            raise BackendError(f"{type(self).__name__} lacks merge; the numba backend has it")
-        detections, input_rows = [], []
-        for image in prediction:
-            found, rows = _select(image.T if options.layout == "yolov8" else image, options)
-            boxes, classes = found[:, :4], None if options.agnostic else found[:, 5]
-            if options.class_offset and not options.agnostic:
-                boxes, classes = boxes + found[:, 5:6] * options.class_offset, None
-            kept = self._keep(boxes, found[:, 4], options.iou_thres, classes, options.max_nms)[: options.max_det]
-            detections.append(found[kept])
-            input_rows.append(rows[kept])
-        return detections, input_rows
+        self._check(prediction)
+        results = [self._detect(image.T if options.layout == "yolov8" else image, options) for image in prediction]
+        return [detections for detections, _ in results], [rows for _, rows in results]
 
     @np.errstate(all="ignore")
     def nms(self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float, classes: np.ndarray | None) -> np.ndarray:
-        return self._keep(boxes, scores, iou_thres, classes, int(np.count_nonzero(~np.isnan(scores))))
+        self._check(boxes)
+        return self._keep(boxes, classes, _rank(scores)[: np.count_nonzero(scores == scores)], iou_thres)
 
-    def _keep(
-        self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float, classes: np.ndarray | None, max_nms: int | None
-    ) -> np.ndarray:
-        ranked = np.argsort(-scores, kind="stable")[:max_nms]
-        groups = [np.arange(len(ranked))]
-        if classes is not None:
-            by_class = np.argsort(classes[ranked], kind="stable")
-            in_order = classes[ranked[by_class]]
-            groups = np.split(by_class, np.flatnonzero(in_order[1:] != in_order[:-1]) + 1)
-        kept = [group[self.suppress(boxes[ranked[group]], iou_thres)] if len(group) > 1 else group for group in groups]
-        return ranked[np.sort(np.concatenate(kept))]
+    def _check(self, array: np.ndarray) -> None:
+        if array.dtype != np.float32 and "float64" not in self.dtypes:
+            raise BackendError(f"{type(self).__name__} does not take float64: convert to float32, or use numba")
+
+    def _detect(self, table: np.ndarray, options: Options) -> tuple[np.ndarray, np.ndarray]:
+        found, rows = _select(table, options)
+        boxes, classes = found[:, :4], None if options.agnostic else found[:, 5]
+        if options.class_offset and not options.agnostic:
+            boxes, classes = boxes + found[:, 5:6] * options.class_offset, None
+        ranked = _rank(found[:, 4])[: options.max_nms]
+
+        depth = len(ranked) if options.max_det is None else FIRST_ROUND * options.max_det
+        kept = self._keep(boxes, classes, ranked[:depth], options.iou_thres)
+        while options.max_det and len(kept) < options.max_det and depth < len(ranked):
+            depth *= 3
+            kept = self._keep(boxes, classes, ranked[:depth], options.iou_thres)
+        kept = kept[: options.max_det]
+
+        detections = found[kept]
+        if options.merges(len(found)):
+            supported = _merge(found, boxes, classes, ranked, kept, options, detections)
+            if options.redundant:
+                return detections[supported], rows[kept[supported]]
+        return detections, rows[kept]
+
+    def _keep(self, boxes: np.ndarray, classes: np.ndarray | None, ranked: np.ndarray, iou_thres: float) -> np.ndarray:
+        boxes = boxes.take(ranked, axis=0)
+        width = boxes[:, 2] - boxes[:, 0]
+        area = width * (boxes[:, 3] - boxes[:, 1])
+        stays = ~((width > 0) & (area > 0) & (area < np.inf))  # Libraries disagree on these; they overlap nothing.
+        solid = np.flatnonzero(~stays)
+        if len(solid) < 2:
+            return ranked
+        boxes = boxes if len(solid) == len(boxes) else boxes[solid]
+        if classes is None:
+            stays[solid[self.suppress(boxes, iou_thres)]] = True
+        else:
+            stays[solid[self.suppress_classes(boxes, classes[ranked[solid]], iou_thres)]] = True
+        return ranked[stays]
+
+
+def _rank(scores: np.ndarray) -> np.ndarray:
+    """Best first, NaN last. NumPy's unstable sort is much the quicker, and will do if nothing ties."""
+    ranked = np.argsort(-scores) if len(scores) > 500 else None
+    if ranked is None or not (np.diff(scores[ranked]) < 0).all():
+        return np.argsort(-scores, kind="stable")
+    return ranked
 
 
 def _select(table: np.ndarray, options: Options) -> tuple[np.ndarray, np.ndarray]:
@@ -63,12 +110,42 @@ def _select(table: np.ndarray, options: Options) -> tuple[np.ndarray, np.ndarray
     if options.multi_label:
         row, cls = np.divmod(np.flatnonzero(scores > options.conf_thres), class_count)
     else:
-        row = np.flatnonzero(scores.max(axis=1) > options.conf_thres)
-        cls = scores[row].argmax(axis=1)
+        cls = scores.argmax(axis=1)
+        row = np.flatnonzero(scores[np.arange(len(cls)), cls] > options.conf_thres)
+        cls = cls[row]
     if options.classes is not None:
         listed = options.listed(class_count)[cls]
         row, cls = row[listed], cls[listed]
 
-    centre, half = table[row, :2], table[row, 2:4] / 2
-    columns = [centre - half, centre + half, scores[row, cls], cls.astype(table.dtype), values[row, class_count:]]
-    return np.column_stack(columns), rows[row]
+    found, box = np.empty((len(row), 6 + options.nm), table.dtype), table[row, :4]
+    half = box[:, 2:] / 2
+    found[:, :2], found[:, 2:4], found[:, 4], found[:, 5] = box[:, :2] - half, box[:, :2] + half, scores[row, cls], cls
+    if options.nm:
+        found[:, 6:] = values[row, class_count:]
+    return found, rows[row]
+
+
+def _merge(
+    found: np.ndarray,
+    boxes: np.ndarray,
+    classes: np.ndarray | None,
+    ranked: np.ndarray,
+    kept: np.ndarray,
+    options: Options,
+    detections: np.ndarray,
+) -> np.ndarray:
+    """Write the merged boxes into `detections` -> whether any other candidate went into each."""
+    from nmsref.backends.overlap import iou
+
+    threshold = (found.dtype.type if options.yolov5_quirks else np.float64)(options.iou_thres)
+    corners, supported = tuple(boxes[ranked].T), np.zeros(len(kept), bool)
+    for slot, winner in enumerate(kept):
+        near = (iou(tuple(boxes[winner]), corners) > threshold) & (
+            classes is None or classes[ranked] == classes[winner]
+        )
+        members = found[ranked[near | (ranked == winner)]].astype(np.float64)
+        mean = np.average(members[:, :4], axis=0, weights=members[:, 4])
+        supported[slot] = len(members) > 1
+        if supported[slot] and np.isfinite(mean).all():
+            detections[slot, :4] = mean
+    return supported

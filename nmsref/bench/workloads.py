@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nmsref import files, scenes
+from nmsref.conformance.case import Case
+from nmsref.options import Options, resolve
 
 VALIDATION = {"conf_thres": 0.001, "iou_thres": 0.6, "multi_label": True, "max_det": 300}
 YOLOV8 = {"layout": "yolov8"}
@@ -18,19 +20,40 @@ class Workload(NamedTuple):
     inputs: list[tuple[np.ndarray, ...]]
     """Each is `(prediction,)` or `(boxes, scores)`. Rotating them keeps caches and branch predictors honest."""
     options: dict[str, Any]
-    """Keyword arguments for `non_max_suppression`, or for `nms`."""
+    """Keyword arguments for `non_max_suppression`; for boxes, only `iou_thres`."""
 
     @property
     def box_level(self) -> bool:
         return len(self.inputs[0]) == 2
+
+    @property
+    def images(self) -> float:
+        return 1 if self.box_level else float(np.mean([len(prediction) for (prediction,) in self.inputs]))
+
+    @property
+    def layout(self) -> str:
+        return "yolov5" if self.box_level else resolve(self.inputs[0][0].shape, **self.options).layout
+
+    def case(self, turn: int) -> Case:
+        """One input, for the judge."""
+        if self.box_level:
+            boxes, scores = self.inputs[turn]
+            table = np.column_stack([boxes, scores, 0 * scores])[None]
+            return Case("data/workload", 10, "", table, Options(**self.options), "boxes", "scene")
+        [prediction] = self.inputs[turn]
+        options = resolve(prediction.shape, **self.options)
+        if options.layout == "yolov8":
+            prediction, options = prediction.mT, options._replace(layout="yolov8-rows")
+        return Case("data/workload", 10, "", prediction, options, role="scene")
 
 
 def _heads(options: dict[str, Any], batch: int = 1) -> Workload:
     rng, layout = np.random.default_rng(0), options.get("layout", "yolov5")
     rows = 25200 if layout == "yolov5" else 8400
     images = np.stack([scenes.head(rng, layout, rows, objects=objects) for objects in (1, 3, 6, 20)])
-    turns = range(len(images) if batch == 1 else 2)
-    return Workload([(images[(turn + np.arange(batch)) % len(images)],) for turn in turns], options)
+    if batch > 1:  # It is larger than any cache, so there is nothing to rotate.
+        return Workload([(images[np.arange(batch) % len(images)],)], options)
+    return Workload([(image[None].copy(),) for image in images], options)
 
 
 def _crowd() -> Workload:
@@ -39,10 +62,10 @@ def _crowd() -> Workload:
     return Workload([(crowd,), (crowd[:, ::-1].copy(),), (crowd[..., [1, 0, 3, 2, 4, 5]].copy(),)], {})
 
 
-def boxes(count: int) -> Workload:
+def _boxes(count: int) -> Workload:
     rng = np.random.default_rng(count)
-    turns = range(min(32, max(2, 100_000 // count)))
-    return Workload([scenes.clustered_boxes(rng, count) for _ in turns], {"iou_threshold": 0.45})
+    turns = range(min(32, max(2, 30_000 // count)))
+    return Workload([scenes.clustered_boxes(rng, count) for _ in turns], {"iou_thres": 0.45})
 
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
@@ -53,5 +76,8 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "crowd": _crowd,
     "photos-32": partial(_heads, {}, batch=32),
     "batch": partial(_heads, VALIDATION, batch=32),
-    **{f"boxes-{count}": partial(boxes, count) for count in (100, 1000, 10_000, 100_000, 200_000)},
+    **{f"boxes-{count}": partial(_boxes, count) for count in (100, 1000, 10_000, 100_000, 200_000)},
 }
+DEFAULT = ("photo", "validation", "crowd", "batch")
+SCALING = ("boxes-100", "boxes-1000", "boxes-10000")
+"""These draw time against box count. They count towards a recommendation only if asked for by name."""

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import nmsref
-from nmsref.cli import backends, check, run
+from nmsref.cli import backends, bench, check, export, run
 from nmsref.cli.shared import CANNOT_RUN, USER_ERRORS, complain
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -17,6 +17,8 @@ app.command()(run.run)
 app.command()(check.check)
 app.command()(check.verify)
 app.command()(check.vectors)
+app.command()(bench.bench)
+app.command()(export.export)
 app.command("backends")(backends.list_backends)
 
 

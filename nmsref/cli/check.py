@@ -81,7 +81,7 @@ def check(
     declared = _declared(layout, profile, conf, iou, shape, agnostic, multi_label, max_det, precision)
     request = checking.Request(declared, allow or (), case or (), paths, nm, search)
 
-    port = CommandPort(cmd, timeout) if cmd is not None else PythonPort(target or backend or "", timeout)
+    port = CommandPort(cmd, timeout) if cmd is not None else PythonPort(target or f"nmsref-{backend}", timeout)
     columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
     console = shared.console(stderr=True)
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:

@@ -27,6 +27,8 @@ MultiLabel = Annotated[
     bool, Option("--multi-label", help="Every class above --conf is a candidate, not only the best.")
 ]
 MaxDet = Annotated[int | None, Option(help="The most detections per image.")]
+MaxNms = Annotated[int | None, Option(help="The most candidates per image that enter suppression.")]
+Classes = Annotated[list[int] | None, Option("--class", help="Keep only this class. Repeat for more.")]
 Nm = Annotated[int, Option(help="The number of extra columns (masks, keypoints).")]
 Key = Annotated[str | None, Option(help="The array to read from an .npz that holds several.")]
 JsonPath = Annotated[Path | None, Option("--json", help="Write the result as JSON.")]

@@ -32,6 +32,7 @@ class Setup:
     agnostic: bool = False
     multi_label: bool = False
     max_det: int | None = None
+    max_nms: int | None = None
     profile: str = "default"
     precision: float = 0.0
     """The step to which output coordinates are rounded. Decimal steps and float16 are noticed without it."""
@@ -76,12 +77,17 @@ class Case:
 
     def arguments(self, setup: Setup) -> dict[str, Any]:
         """Everything that a port might be given, under the names that nmsref's own functions use."""
+        if self.level == "head":
+            return self.settings(setup) | {"prediction": self._prediction(setup)}
+        boxes, scores, classes = self.table[0, :, :4].copy(), self.table[0, :, 4].copy(), self.table[0, :, 5]
+        return self.settings(setup) | {"boxes": boxes, "scores": scores, "idxs": classes.astype(np.int64)}
+
+    def settings(self, setup: Setup) -> dict[str, Any]:
+        """The arguments that are not arrays."""
         options = self.options
         if self.level == "boxes":
-            boxes, scores, classes = self.table[0, :, :4].copy(), self.table[0, :, 4].copy(), self.table[0, :, 5]
-            return {"boxes": boxes, "scores": scores, "idxs": classes.astype(np.int64), "iou_thres": options.iou_thres}
+            return {"iou_thres": options.iou_thres}
         return options._asdict() | {
-            "prediction": self._prediction(setup),
             "layout": setup.layout,
             "profile": setup.profile,
             "classes": None if options.classes is None else list(options.classes),

@@ -149,13 +149,13 @@ def _suppression(b: Builder) -> None:
     b.add("suppress/before-a-lone-loser", 10, "early-exit", b.ranked([*pair, cell(0)]))
     high = 0.8 if "iou_thres" in b.setup.supports else b.iou
     for lone, classes in [(0, None), (1, None), (8, None), (8, [1] * 8 + [0, 0])]:
-        boxes = [*map(cell, range(lone)), cell(12), shifted(cell(12), 0.97 * high)]
+        boxes = [*map(cell, range(6, 6 + lone)), (0, 0, 50, 40), (0, 0, 50 * 0.97 * high, 40)]
         name = f"suppress/threshold-after-{lone}-kept{'-of-another-class' * bool(classes)}"
         b.add(name, 10, "adaptive-eta", b.ranked(boxes, classes), iou_thres=high)
     points = [(40, 40, 40, 40), (200, 120, 200, 120)]
     b.add("suppress/two-empty-boxes", 10, "nan-suppresses", b.ranked([cell(20), *points]))
-    b.add("suppress/two-lines", 10, "nan-suppresses", b.ranked([cell(20), (0, 10, 0, 40), (0, 60, 0, 90)]))
-    b.add("suppress/empty-winner", 10, "zero-area-repeat", b.ranked([points[0], cell(7), cell(8)]))
+    b.add("suppress/two-lines", 10, "nan-suppresses", b.ranked([(0, 10, 0, 40), (0, 60, 0, 90)]))
+    b.add("suppress/empty-winner", 10, "zero-area-repeat", b.ranked([(0, 10, 0, 40), cell(2), cell(4)]))
 
 
 def _classes(b: Builder) -> None:

@@ -33,6 +33,11 @@ ROWS = 6
 Document = Mapping[str, Any]
 
 
+def printable(text: str) -> str:
+    """A port's own words may hold escape sequences, and characters that XML cannot."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
 def number(value: float | str) -> str:
     return value if isinstance(value, str) else f"{value:.5g}"
 
@@ -65,9 +70,7 @@ def left_out(result: Document, verdict: str) -> dict[str, list[str]]:
 
 def show(console: Console, result: Document) -> None:
     def say(text: str, indent: int = 0, style: str = "") -> None:
-        # A port's own words may hold escape sequences.
-        safe = "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-        console.print(Padding(Text(safe, style), (0, 0, 0, indent), expand=False))
+        console.print(Padding(Text(printable(text), style), (0, 0, 0, indent), expand=False))
 
     def show_witness(witness: Document) -> None:
         if witness["why"]:

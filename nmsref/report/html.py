@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nmsref.report import check
+from nmsref.report import bench, charts, check
 from nmsref.report.check import Document
 
 SIZE = 300
@@ -24,6 +24,10 @@ def render(template: str, **values: Any) -> str:
 
 def check_page(result: Document) -> str:
     return render("check.html", result=result, text=check, drawing=drawing)
+
+
+def bench_page(result: Document) -> str:
+    return render("bench.html", result=result, text=bench, charts=charts)
 
 
 def drawing(witness: Document) -> dict[str, Any]:

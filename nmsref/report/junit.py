@@ -5,18 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from nmsref.report.check import Document
+from nmsref.report.check import Document, printable
 
 _ELEMENTS = {"wrong": "failure", "error": "error", "inconclusive": "error", "unsupported": "skipped"}
 
 
-def _legal(text: str) -> str:
-    """XML cannot hold most control characters, even escaped."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-
-
 def render(result: Document, strict: bool = False) -> str:
-    suite = Element("testsuite", name=_legal(f"nmsref check {result['target']}"))
+    suite = Element("testsuite", name=printable(f"nmsref check {result['target']}"))
     known = result.get("known_failures")
     surprises = {
         name: f"known failures: {kind}" for kind in ("passing", "stale") for name in (known or {}).get(kind, ())
@@ -27,7 +22,7 @@ def render(result: Document, strict: bool = False) -> str:
     ]
     counts: Counter[str] = Counter()
     for case in cases:
-        group, _, name = _legal(case["id"]).partition("/")
+        group, _, name = printable(case["id"]).partition("/")
         test = SubElement(suite, "testcase", classname=group, name=name)
         kind = "failure" if strict and case["verdict"] == "valid" else _ELEMENTS.get(case["verdict"])
         message = ": ".join(filter(None, [", ".join(case["faults"]), case["why"]]))
@@ -41,7 +36,7 @@ def render(result: Document, strict: bool = False) -> str:
         ):
             kind, message = "skipped", f"known failure: {message}"
         if kind:
-            SubElement(test, kind, message=_legal(message))
+            SubElement(test, kind, message=printable(message))
             counts[kind] += 1
     totals = {
         "tests": len(cases),

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import subprocess
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO, cast
 
 
@@ -73,6 +75,13 @@ class Child:
         if len(data) < size:
             raise EOFError
         return data
+
+    def peak_memory(self) -> int | None:
+        """The most bytes that it has held in memory, where the system tells."""
+        with suppress(OSError):
+            if found := re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{self._process.pid}/status").read_text()):
+                return int(found[1]) * 1024
+        return None
 
     def _kill(self) -> None:
         with suppress(ProcessLookupError, PermissionError):

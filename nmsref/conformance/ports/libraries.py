@@ -5,88 +5,80 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-Function = Callable[..., Any]
+from nmsref.backends import onnx_graph
 
 
-def onnx_model() -> bytes:
-    """ONNX's NonMaxSuppression operator alone, with the inputs boxes, scores, cap and iou."""
-    from onnx import TensorProto, helper
-
-    inputs = [
-        helper.make_tensor_value_info("boxes", TensorProto.FLOAT, [1, "boxes", 4]),
-        helper.make_tensor_value_info("scores", TensorProto.FLOAT, [1, 1, "boxes"]),
-        helper.make_tensor_value_info("cap", TensorProto.INT64, [1]),
-        helper.make_tensor_value_info("iou", TensorProto.FLOAT, [1]),
-    ]
-    node = helper.make_node("NonMaxSuppression", [each.name for each in inputs], ["kept"])
-    graph = helper.make_graph([node], "nms", inputs, [helper.make_tensor_value_info("kept", TensorProto.INT64, None)])
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
+class Library(NamedTuple):
+    distribution: str
+    call: Callable[..., Any]
+    """A port, but for the types of its inputs."""
+    prepare: Callable[..., tuple[Any, ...]] = lambda *arrays: arrays
+    """The prediction, or boxes and scores, in the library's own types. Benchmarks do not time it."""
+    layout: str = "yolov5"
 
 
-def onnx_session(model: bytes | str) -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = 1  # The operator is serial, and idle workers would spin.
-    return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
+def _tensors(*arrays: np.ndarray) -> tuple[Any, ...]:
+    return tuple(map(sys.modules["torch"].from_numpy, arrays))
 
 
-def _onnx_operator(run: Callable[[dict[str, np.ndarray]], np.ndarray]) -> Function:
+def _onnx_operator(run: Callable[[dict[str, Any]], Any]) -> Callable[..., Any]:
+    cap = np.array([2**31 - 1])
+
     def nms(boxes: np.ndarray, scores: np.ndarray, iou_thres: float) -> np.ndarray:
-        limits: dict[str, np.ndarray] = {
-            "cap": np.array([max(len(boxes), 1)]),
-            "iou": np.array([iou_thres], np.float32),
-        }
-        return run({"boxes": boxes[None], "scores": scores[None, None], **limits})[:, 2]
+        threshold = np.array([iou_thres], np.float32)
+        inputs = {"solid_boxes": boxes[None], "masked_scores": scores[None, None], "cap": cap, "threshold": threshold}
+        return run(inputs)[0][:, 2]
 
     return nms
 
 
-def _onnxruntime() -> Function:
-    session = onnx_session(onnx_model())
-    return _onnx_operator(lambda inputs: session.run(None, inputs)[0])
+def _onnxruntime() -> Library:
+    session = onnx_graph.session(onnx_graph.operator_model(masked=False))
+    return Library("onnxruntime", _onnx_operator(partial(session.run, None)))
 
 
-def _openvino() -> Function:
+def _openvino() -> Library:
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # The converter would send telemetry.
     import openvino
 
     core = openvino.Core()
-    model = core.compile_model(core.read_model(onnx_model()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    return _onnx_operator(lambda inputs: model(inputs)[0])
+    model = core.read_model(onnx_graph.operator_model(masked=False))
+    return Library("openvino", _onnx_operator(core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})))
 
 
-def _torchvision(batched: bool = False) -> Function:
+def _torchvision(batched: bool = False) -> Library:
     import torch
     from torchvision import ops
 
-    if batched:
-        return lambda boxes, scores, idxs, iou: ops.batched_nms(*map(torch.as_tensor, (boxes, scores, idxs)), iou)
-    return lambda boxes, scores, iou: ops.nms(torch.as_tensor(boxes), torch.as_tensor(scores), iou)
+    def batched_nms(boxes: Any, scores: Any, idxs: Any, iou_thres: float) -> Any:
+        return ops.batched_nms(boxes, scores, torch.as_tensor(idxs), iou_thres)
+
+    return Library("torchvision", batched_nms if batched else ops.nms, _tensors)
 
 
-def _opencv() -> Function:
+def _opencv() -> Library:
     import cv2
 
-    def nms(boxes: Any, scores: Any, iou_thres: float) -> Any:
-        sized: Any = np.hstack([boxes[:, :2], boxes[:, 2:].astype(np.float64) - boxes[:, :2]])
-        return cv2.dnn.NMSBoxes(sized, scores, 0.0, iou_thres)
+    def prepare(boxes: np.ndarray, scores: np.ndarray) -> tuple[Any, Any]:
+        return np.hstack([boxes[:, :2], boxes[:, 2:].astype(np.float64) - boxes[:, :2]]), scores
 
-    return nms
+    return Library(
+        "opencv-python-headless", lambda boxes, scores, iou: cv2.dnn.NMSBoxes(boxes, scores, 0.0, iou), prepare
+    )
 
 
-def _ultralytics() -> Function:
+def _ultralytics() -> Library:
     os.environ["YOLO_OFFLINE"] = "true"
-    import torch
+    import torchvision  # noqa: F401 - once it is imported, ultralytics uses it, as it does in a real run
     from ultralytics.utils.nms import non_max_suppression
 
     def detect(
-        prediction: Any,
+        head: Any,
         conf_thres: float,
         iou_thres: float,
         classes: Any,
@@ -96,48 +88,63 @@ def _ultralytics() -> Function:
         max_nms: int,
         nm: int,
     ) -> Any:
-        head, caps = torch.as_tensor(prediction), {"max_det": max_det, "max_nms": max_nms}
+        class_count = head.shape[1] - 4 - nm
         return non_max_suppression(
-            head, conf_thres, iou_thres, classes, agnostic, multi_label, nc=head.shape[1] - 4 - nm, **caps
+            head,
+            conf_thres,
+            iou_thres,
+            classes,
+            agnostic,
+            multi_label,
+            max_det=max_det,
+            nc=class_count,
+            max_nms=max_nms,
         )
 
-    return detect
+    return Library("ultralytics", detect, _tensors, "yolov8")
 
 
-def _supervision() -> Function:
+def _supervision() -> Library:
     import supervision
 
     def nms(boxes: np.ndarray, scores: np.ndarray, idxs: np.ndarray, iou_thres: float) -> Any:
         detections = supervision.Detections(boxes, confidence=scores, class_id=idxs, tracker_id=np.arange(len(boxes)))
         return detections.with_nms(iou_thres).tracker_id
 
-    return nms
+    return Library("supervision", nms)
 
 
-def _powerboxes() -> Function:
+def _powerboxes(function: str) -> Library:
     import powerboxes
 
-    return lambda boxes, scores, iou: powerboxes.nms(boxes, scores.astype(np.float64), iou, -np.inf)
+    nms = getattr(powerboxes, function)
+    return Library(
+        "powerboxes",
+        lambda boxes, scores, iou: nms(boxes, scores, iou, -np.inf),
+        lambda boxes, scores: (boxes, scores.astype(np.float64)),
+    )
 
 
-def _lsnms() -> Function:
+def _lsnms() -> Library:
     import lsnms
 
-    def nms(boxes: np.ndarray, scores: np.ndarray, iou_thres: float) -> Any:
-        return lsnms.nms(boxes.astype(np.float64), scores.astype(np.float64), iou_thres)
+    lsnms.nms(np.array([[0.0, 0, 1, 1]]), np.ones(1), 0.5)  # It compiles on first use.
+    return Library(
+        "lsnms",
+        lambda boxes, scores, iou: lsnms.nms(boxes, scores, iou),
+        lambda *arrays: tuple(each.astype(np.float64) for each in arrays),
+    )
 
-    nms(np.array([[0.0, 0, 1, 1]]), np.ones(1), 0.5)  # It compiles on first use.
-    return nms
 
-
-LIBRARIES: dict[str, Callable[[], Function]] = {
+LIBRARIES: dict[str, Callable[[], Library]] = {
     "torchvision": _torchvision,
-    "torchvision-batched": lambda: _torchvision(batched=True),
+    "torchvision-batched": partial(_torchvision, batched=True),
     "onnxruntime": _onnxruntime,
     "opencv": _opencv,
     "openvino": _openvino,
     "ultralytics": _ultralytics,
     "supervision": _supervision,
-    "powerboxes": _powerboxes,
+    "powerboxes": partial(_powerboxes, "nms"),
+    "powerboxes-rtree": partial(_powerboxes, "rtree_nms"),
     "lsnms": _lsnms,
 }

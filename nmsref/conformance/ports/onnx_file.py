@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nmsref.conformance.ports.libraries import onnx_session
+from nmsref.backends import onnx_graph
+from nmsref.options import PROFILES
 
 _SCALARS = {"conf_thres": "conf|score", "iou_thres": "iou|nms", "max_det": "max|top"}
 _TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
@@ -18,7 +21,7 @@ _TYPES |= {"tensor(int64)": np.int64, "tensor(int32)": np.int32}  # type: ignore
 
 def load(path: Path) -> tuple[dict[str, Any], Callable[[dict[str, Any]], Any]]:
     """What the graph offers, and how to call it."""
-    session = onnx_session(str(path.resolve(strict=True)))
+    session = onnx_graph.session(str(path.resolve(strict=True)))
     inputs = session.get_inputs()
     level = "boxes" if inputs[0].shape[-1:] == [4] else "head"
     if level == "head" and len(inputs[0].shape) != 3:
@@ -42,8 +45,11 @@ def load(path: Path) -> tuple[dict[str, Any], Callable[[dict[str, Any]], Any]]:
     if level == "head" and any(sizes):
         offer["shape"] = (images or 1, *(size or 12_000 for size in sizes))
 
-    def call(arguments: dict[str, Any]) -> Any:
-        arguments = {"max_det": 1 << 30, "conf_thres": -np.inf} | arguments
+    if recorded := session.get_modelmeta().custom_metadata_map.get(onnx_graph.METADATA):
+        offer |= _baked_in(json.loads(recorded))
+
+    def call(arguments: dict[str, Any], *arrays: np.ndarray) -> Any:
+        arguments = {"max_det": 1 << 30, "conf_thres": -np.inf} | arguments | dict(zip(meanings, arrays, strict=False))
         feed = {}
         for each, meaning in zip(inputs, meanings, strict=True):
             value = np.asarray(arguments[meaning], _TYPES[each.type])
@@ -53,7 +59,17 @@ def load(path: Path) -> tuple[dict[str, Any], Callable[[dict[str, Any]], Any]]:
             return outputs[0][:, -1] if outputs[0].ndim == 2 else outputs[0]
         return _per_image(outputs, len(arguments["prediction"]))
 
-    return offer, call
+    return offer, lambda arguments: partial(call, arguments)
+
+
+def _baked_in(options: dict[str, Any]) -> dict[str, Any]:
+    """What `nmsref export` recorded, as fields of a `Setup`."""
+    if options["nm"] or options["classes"] is not None:
+        raise ValueError("the cases do not cover a graph with extra columns or a class filter; export it without them")
+    departures = options["class_offset"], options["yolov5_quirks"]
+    profile = next(name for name, each in PROFILES.items() if (each.class_offset, each.yolov5_quirks) == departures)
+    names = ("layout", "conf_thres", "iou_thres", "agnostic", "multi_label", "max_det", "max_nms")
+    return {name: options[name] for name in names} | {"profile": profile}
 
 
 def _per_image(outputs: list[np.ndarray], images: int) -> list[np.ndarray]:

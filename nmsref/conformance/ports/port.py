@@ -25,7 +25,7 @@ class Port(ABC):
 
     def __init__(self, name: str, command: Sequence[str], timeout: float) -> None:
         self.name, self.timeout, self._command = name, timeout, command
-        self._child: Child | None = None
+        self.child: Child | None = None
         self._warm = False
         self._slowest = 0.0
         self.hangs = 0
@@ -46,12 +46,12 @@ class Port(ABC):
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._child:
-            self._child.close()
-        self._child = None
+        if self.child:
+            self.child.close()
+        self.child = None
 
     def _start(self) -> Child:
-        child = self._child = Child(self._command)
+        child = self.child = Child(self._command)
         try:
             with child.within(max(30, START_FACTOR * self.timeout)):
                 self.offer = self._greet(child)
@@ -66,11 +66,11 @@ class Port(ABC):
         if self.hangs and self._warm and case.size < 200:
             limit = min(limit, max(0.3, 3 * self._slowest))
         try:
-            child = self._child or self._start()
+            child = self.child or self._start()
             with child.within(limit * (1 + case.size / 2000)):
                 answer = self._ask(child, case, setup)
         except ChildFailure as failure:
-            self._child = None
+            self.child = None
             self.hangs += str(failure).startswith("hung")
             return Answer(failure=str(failure))
         if answer.outputs is not None and case.size < 200:

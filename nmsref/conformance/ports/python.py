@@ -6,10 +6,10 @@ import pickle
 import sys
 from typing import Any
 
-from nmsref import backends
 from nmsref.conformance.case import Answer, Case, Setup
 from nmsref.conformance.ports.child import Child
 from nmsref.conformance.ports.port import Port, PortError
+from nmsref.conformance.ports.targets import backend_named
 
 COMPILING = 60
 """Seconds that a backend may take on any call, since each option may compile on first use."""
@@ -18,10 +18,10 @@ COMPILING = 60
 class PythonPort(Port):
     def __init__(self, target: str, timeout: float) -> None:
         command = [sys.executable, "-P", "-m", "nmsref.conformance.ports.worker", target]
-        super().__init__(target, command, max(timeout, COMPILING) if target in backends.entries() else timeout)
+        super().__init__(target, command, max(timeout, COMPILING) if backend_named(target) else timeout)
 
     def _greet(self, child: Child) -> dict[str, Any]:
-        offer = _receive(child)
+        offer = receive(child)
         if isinstance(offer, str):
             raise PortError(f"{self.name} could not be loaded: {offer}")
         return offer
@@ -29,10 +29,10 @@ class PythonPort(Port):
     def _ask(self, child: Child, case: Case, setup: Setup) -> Answer:
         pickle.dump((case.arguments(setup), case.catches == "time-limit-drop"), child.requests, protocol=5)
         child.requests.flush()
-        return _receive(child)
+        return receive(child)
 
 
-def _receive(child: Child) -> Any:
+def receive(child: Child) -> Any:
     try:
         return pickle.load(child.replies)
     except pickle.UnpicklingError:

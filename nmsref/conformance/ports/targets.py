@@ -32,15 +32,29 @@ BOX_OPTIONS = {"iou_thres": r"(iou|nms|overlap)(_?thr\w*)?|thr\w*", "idxs": r"id
 
 class Callee(NamedTuple):
     offer: dict[str, Any]
-    call: Callable[[dict[str, Any]], Any]
-    """Takes `Case.arguments`."""
+    bind: Callable[[dict[str, Any]], Callable[..., Any]]
+    """From the options in `Case.arguments` to a function of the prediction, or of boxes and scores."""
+    prepare: Callable[..., tuple[Any, ...]] = lambda *arrays: arrays
+
+    def call(self, arguments: dict[str, Any]) -> Any:
+        inputs = [arguments[name] for name in ("prediction", "boxes", "scores") if name in arguments]
+        return self.bind(arguments)(*self.prepare(*inputs))
+
+
+def backend_named(target: str) -> str | None:
+    """The backend that a target means. A bare name that is also a library's means the library."""
+    name = target.removeprefix("nmsref-")
+    return name if target not in libraries.LIBRARIES and name in ("auto", *backends.entries()) else None
 
 
 def resolve(target: str) -> Callee:
-    if target in backends.entries() or target == "auto":
-        return _backend(target)
+    if backend := backend_named(target):
+        nmsref.non_max_suppression(np.zeros((1, 1, 6), np.float32), backend=backend)  # If it cannot run, say so now.
+        return from_function(partial(nmsref.non_max_suppression, backend=backend))
     if target in libraries.LIBRARIES:
-        return _library(target)
+        library = libraries.LIBRARIES[target]()
+        offer, bind, _ = from_function(library.call)
+        return Callee(offer | {"layout": library.layout}, bind, library.prepare)
     if target.lower().endswith(".onnx"):
         from nmsref.conformance.ports import onnx_file
 
@@ -58,24 +72,6 @@ def resolve(target: str) -> Callee:
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return from_function(attrgetter(name)(module))
-
-
-def _library(name: str) -> Callee:
-    callee = from_function(libraries.LIBRARIES[name]())
-    return callee._replace(offer=callee.offer | ({"layout": "yolov8"} if name == "ultralytics" else {}))
-
-
-def _backend(name: str) -> Callee:
-    callee = from_function(partial(nmsref.non_max_suppression, backend=name))
-    try:
-        nmsref.non_max_suppression(np.zeros((1, 1, 6), np.float32), backend=name)
-        if name not in (*backends.BUILT_IN, "auto"):
-            nmsref.non_max_suppression(np.zeros((1, 1, 6), np.float32), merge=True, backend=name)
-    except nmsref.BackendError as error:
-        if "merge" not in str(error):
-            raise
-        callee.offer["supports"] = tuple(option for option in callee.offer["supports"] if option != "merge")
-    return callee
 
 
 def from_function(function: Callable[..., Any]) -> Callee:
@@ -113,12 +109,19 @@ def from_function(function: Callable[..., Any]) -> Callee:
                 f"nothing is known to pass as {parameter.name!r}; give it a default, or name one of {', '.join(known)}"
             )
 
-    def call(arguments: dict[str, Any]) -> Any:
-        given = [(each, arguments[meaning]) for each, meaning in zip(parameters, meanings, strict=True) if meaning]
-        by_position = [value for each, value in given if each.kind is each.POSITIONAL_ONLY]
-        return function(
-            *by_position, **{each.name: value for each, value in given if each.kind is not each.POSITIONAL_ONLY}
-        )
+    def bind(arguments: dict[str, Any]) -> Callable[..., Any]:
+        given = [
+            (each, arguments[meaning])
+            for each, meaning in zip(parameters, meanings, strict=True)
+            if meaning and meaning not in inputs
+        ]
+        leading = [
+            value
+            for position, (each, value) in enumerate(given, len(inputs))
+            if each is parameters[position] and each.kind is not each.KEYWORD_ONLY
+        ]
+        named = {each.name: value for each, value in given[len(leading) :]}
+        return lambda *arrays: function(*arrays, *leading, **named)
 
     supports = [meaning for meaning in meanings[len(inputs) :] if meaning] + ["batch"] * (level == "head")
-    return Callee({"level": level, "supports": tuple(supports)}, call)
+    return Callee({"level": level, "supports": tuple(supports)}, bind)

@@ -66,7 +66,7 @@ class Caller:
             return Answer(failure=f"raised {describe(error)}")
         seconds = _clock() - start
         try:
-            outputs, remarks = _as_outputs(result, self.callee.offer["level"])
+            outputs, remarks = as_outputs(result, self.callee.offer["level"])
         except (TypeError, ValueError, RuntimeError) as error:
             return Answer(failure=f"returned a {type(result).__name__} that is not a result ({str(error)[:200]})")
         if any(copies[name].tobytes() != arguments[name].tobytes() for name in copies):
@@ -74,7 +74,7 @@ class Caller:
         return Answer(outputs, None, frozenset(remarks), seconds)
 
 
-def _as_outputs(result: Any, level: str) -> tuple[list[np.ndarray], set[str]]:
+def as_outputs(result: Any, level: str) -> tuple[list[np.ndarray], set[str]]:
     def numbers(values: Any) -> np.ndarray:
         if isinstance(values, (list, tuple)) and values and arrays.kind(values[0]) == "torch":
             values = [each.tolist() for each in values]
@@ -104,8 +104,8 @@ def describe(error: BaseException) -> str:
     )
 
 
-def main(target: str) -> None:
-    # The port may print or read as it likes: the protocol moves to descriptors of its own.
+def connect() -> tuple[Any, Callable[[Any], None]]:
+    """The requests, and a way to reply. They move to descriptors of their own, so the port may print and read."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -114,6 +114,11 @@ def main(target: str) -> None:
         pickle.dump(message, replies)
         replies.flush()
 
+    return requests, send
+
+
+def main(target: str) -> None:
+    requests, send = connect()
     sys.argv, machine = [target], SlowMachine()
     try:
         caller = Caller(resolve(target))
