@@ -1,4 +1,4 @@
-"""Check and time every backend and outside library, and rewrite docs/scoreboard.md: `python benchmarks/scoreboard.py`."""
+"""Check and time every backend and library, and rewrite docs/scoreboard.md: `python benchmarks/scoreboard.py`."""
 
 from pathlib import Path
 
@@ -17,8 +17,8 @@ CHARTED = ["numba", "torchvision", "onnxruntime", "opencv", "openvino", "powerbo
 PAGE = """# Scoreboard
 
 `python benchmarks/scoreboard.py` writes this page, from [`nmsref check`](porting.md) and
-[`nmsref bench`](benchmarking.md). Libraries are called as they are and held to [our rules](rules.md), which their authors
-never agreed to: a [fault](faults.md) here is a difference to know about, and may be meant.
+[`nmsref bench`](benchmarking.md). Libraries are called as they are and held to [our rules](rules.md), which their
+authors never agreed to: a [fault](faults.md) here is a difference to know about, and may be meant.
 
 {conformance}
 
