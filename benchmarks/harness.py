@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from nmsref import arrays, files
+from nmsref import arrays, tensors
 from nmsref.bench.contenders import bind
 from nmsref.bench.workloads import WORKLOADS, Workload
 
@@ -32,7 +32,7 @@ def _load(name, data, max_boxes):
     workload = WORKLOADS[name]()
     if data:
         paths = sorted((data / "heads").glob(REAL_HEADS[name]))
-        workload = Workload([(files.read_prediction(path),) for path in paths], workload.options)
+        workload = Workload([(tensors.read_prediction(path, **workload.options),) for path in paths], workload.options)
     if max_boxes < 1000:  # A rehearsal.
         rows = np.s_[:max_boxes] if workload.box_level else np.s_[:2, :max_boxes]
         rows = np.s_[:2, :, :max_boxes] if workload.options.get("layout") == "yolov8" else rows

@@ -20,7 +20,7 @@ def check_original(folder, backend):
         for case in cases:
             name, options = case["name"], case["options"]
             if "head" in case:
-                prediction = files.read_prediction(folder / "heads" / Path(case["head"]).name)
+                prediction = np.load(folder / "heads" / Path(case["head"]).name)["prediction"]
             else:
                 prediction = recorded[f"{name}/prediction"]
             found = nmsref.non_max_suppression(prediction, **options, profile="yolov5-6", backend=backend)
@@ -48,13 +48,13 @@ def test_real_heads(backend, data, settings):
     paths = sorted((data / "heads").glob("*.npz"))
     assert paths
     for path in paths:
-        prediction, options = files.read_prediction(path), real_options(path) | settings
+        prediction, options = np.load(path)["prediction"], real_options(path) | settings
         assert_same_results(detect(backend, prediction, **options), expected(prediction, **options))
 
 
 @pytest.mark.parametrize(("sample", "count"), [("astronaut", 1), ("crowd", 2036)])
 def test_bundled_samples(backend, max_boxes, sample, count):
-    prediction = files.read_prediction(files.SAMPLES / f"{sample}.npz")
+    prediction = np.load(files.SAMPLES / f"{sample}.npz")["prediction"]
     if prediction.shape[1] > max_boxes:
         pytest.skip("over --max-boxes")
     found = detect(backend, prediction)
@@ -71,7 +71,7 @@ def test_ultralytics_own_function(backend, data, settings):
     paths = sorted((data / "heads").glob("yolo[v1][81]*.npz"))
     assert paths
     for path in paths:
-        prediction, nm = torch.from_numpy(files.read_prediction(path)), real_options(path)["nm"]
+        prediction, nm = torch.from_numpy(np.load(path)["prediction"]), real_options(path)["nm"]
         [wanted] = theirs(prediction.clone(), nc=prediction.shape[1] - 4 - nm, max_time_img=600, **settings)
         [found] = nmsref.non_max_suppression(prediction, nm=nm, profile="ultralytics", backend=backend, **settings)
         assert_same(found.numpy(), wanted.numpy())

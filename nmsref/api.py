@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from numbers import Real
 from typing import Any
@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from nmsref import arrays, backends
-from nmsref.errors import TimeLimitError
+from nmsref.errors import BackendError, TimeLimitError
 from nmsref.labels import append_labels
-from nmsref.options import Options, check_threshold, resolve
+from nmsref.options import OVERLAPS, SOFT_METHODS, Options, Profile, check_choice, check_sigma, check_threshold, resolve
 
+_CORNERS = "x1, y1, x2, y2"
 _FLOAT32 = np.dtype(np.float32)
 _PLAIN_FLOATS = frozenset({_FLOAT32, np.dtype(np.float64)})
 _PLAIN_VALUES = frozenset({float, int, type(None)})
@@ -23,7 +24,7 @@ _resolve_again: Callable[..., Options] = lru_cache(64, typed=True)(resolve)
 
 def non_max_suppression(
     prediction: Any,
-    conf_thres: float = 0.25,
+    conf_thres: float | Sequence[float] | Mapping[int, float] = 0.25,
     iou_thres: float = 0.45,
     classes: Iterable[int] | int | None = None,
     agnostic: bool = False,
@@ -38,14 +39,19 @@ def non_max_suppression(
     redundant: bool = True,
     max_nms: int | None = None,
     time_limit: float | None = None,
-    profile: str = "default",
+    profile: str | Profile = "default",
     backend: str = "auto",
+    overlap: str = "iou",
+    rotated: bool = False,
+    soft: str | None = None,
+    sigma: float = 0.5,
+    class_groups: Iterable[Iterable[int]] | None = None,
 ) -> Any:
     """Turn a YOLO head's raw output into detections.
 
     Args:
         prediction: A floating-point array or tensor in `layout`. A tuple or list means its first item.
-        conf_thres: A candidate needs a score above this.
+        conf_thres: A candidate needs a score above this. One per class is a list, or a dict (others get 0.25).
         iou_thres: A candidate is dropped if its IoU with a better, kept one is above this.
         classes: Keep only these class ids.
         agnostic: Let boxes of different classes suppress each other.
@@ -61,6 +67,11 @@ def non_max_suppression(
         time_limit: Seconds after which `TimeLimitError` is raised. It is checked after each image.
         profile: "default", or a project to match bit for bit: "yolov5-6", "yolov5-7" or "ultralytics".
         backend: "auto", or a name that `nmsref backends` lists.
+        overlap: "iou", "diou" or "ios" (intersection over the smaller box).
+        rotated: The last column is an angle in radians, and counts among `nm`. Boxes come out as `cx, cy, w, h`.
+        soft: "gaussian" or "linear" lowers the scores of overlapped boxes, and drops those that fall to `conf_thres`.
+        sigma: The width of the "gaussian" decay.
+        class_groups: Lists of class ids that suppress each other, such as `[[2, 7]]`.
 
     Returns:
         Per image, an (n, 6 + nm) array of `x1, y1, x2, y2, score, class, extras...`, best first, of the same type and
@@ -74,7 +85,10 @@ def non_max_suppression(
             prediction = prediction[0]
         prediction = arrays.floats("prediction", prediction)
     # Only plain values are remembered: a list cannot be, and a tensor could change under the same identity.
-    plain = classes is None and {type(conf_thres), type(iou_thres), type(max_det), type(max_nms)} <= _PLAIN_VALUES
+    plain = (
+        classes is class_groups is None
+        and {type(conf_thres), type(iou_thres), type(max_det), type(max_nms)} <= _PLAIN_VALUES
+    )
     options = (_resolve_again if plain else resolve)(
         prediction.shape,
         conf_thres,
@@ -89,8 +103,13 @@ def non_max_suppression(
         merge,
         redundant,
         profile,
+        overlap,
+        rotated,
+        soft,
+        sigma,
+        class_groups,
     )
-    chosen = backends.load("numba") if direct else _choose(backend, prediction)
+    chosen = backends.load("numba") if direct else _choose(backend, options.features, prediction)
     if labels is not None and len(labels):
         prediction = append_labels(prediction, labels, options)
     if time_limit is not None:
@@ -101,7 +120,7 @@ def non_max_suppression(
     return (detections, rows) if return_index else detections
 
 
-def nms(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto") -> Any:
+def nms(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto", overlap: str = "iou") -> Any:
     """Greedy suppression of corner boxes, as `torchvision.ops.nms`.
 
     Args:
@@ -109,6 +128,7 @@ def nms(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto")
         scores: (n,) floating-point, of any sign. A box with a NaN score is never selected.
         iou_threshold: A box is dropped if its IoU with a better, kept one is above this.
         backend: "auto", or a name that `nmsref backends` lists.
+        overlap: "iou", "diou" or "ios" (intersection over the smaller box).
 
     Returns:
         The int64 indices kept, best first (equal scores in input order), of the same type and device as `boxes`.
@@ -121,53 +141,108 @@ def nms(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto")
         and type(iou_threshold) is float
         and 0.0 <= iou_threshold <= 1.0
         and backend == "auto"
+        and overlap in OVERLAPS
     ):
-        return backends.load("numba").nms(boxes, scores, iou_threshold, None)
+        return backends.load("numba").nms(boxes, scores, iou_threshold, None, overlap)  # type: ignore[call-arg]
     if backend == "auto" and (box_view := arrays.view(boxes)) is not None:
         score_view = arrays.view(scores)
-        return arrays.like(nms(box_view, scores if score_view is None else score_view, iou_threshold), boxes)
-    return _nms(boxes, scores, None, iou_threshold, backend)
+        return arrays.like(
+            nms(box_view, scores if score_view is None else score_view, iou_threshold, overlap=overlap), boxes
+        )
+    return _nms(boxes, scores, None, iou_threshold, backend, overlap)
 
 
-def batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float, *, backend: str = "auto") -> Any:
+def batched_nms(
+    boxes: Any, scores: Any, idxs: Any, iou_threshold: float, *, backend: str = "auto", overlap: str = "iou"
+) -> Any:
     """`nms` within each class, as `torchvision.ops.batched_nms`. `idxs` is (n,): the class of each box.
 
     Classes never meet, whatever the coordinates, and the result is ordered by score over all of them.
     """
-    return _nms(boxes, scores, arrays.accept(idxs), iou_threshold, backend)
+    return _nms(boxes, scores, arrays.accept(idxs), iou_threshold, backend, overlap)
 
 
-def _nms(boxes: Any, scores: Any, classes: Any | None, iou_threshold: float, backend: str) -> Any:
-    plain = type(boxes) is type(scores) is np.ndarray and boxes.dtype in _PLAIN_FLOATS and scores.dtype in _PLAIN_FLOATS
+def nms_rotated(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto") -> Any:
+    """`nms` for rotated boxes, (n, 5) as `cx, cy, w, h, radians`, by the IoU of their true outlines."""
+    threshold = check_threshold("iou_threshold", iou_threshold)
+    chosen, given, scores, boxes = _boxes_and_scores(boxes, scores, "cx, cy, w, h, radians", backend, ("rotated",))
+    return arrays.like(chosen.nms_rotated(given, scores, threshold), boxes)
+
+
+def soft_nms(
+    boxes: Any,
+    scores: Any,
+    *,
+    method: str = "gaussian",
+    sigma: float = 0.5,
+    iou_threshold: float = 0.3,
+    score_threshold: float = 0.001,
+    backend: str = "auto",
+) -> tuple[Any, Any]:
+    """Soft suppression of corner boxes: each box picked lowers the scores of those that it overlaps.
+
+    Args:
+        boxes: (n, 4) floating-point `x1, y1, x2, y2`.
+        scores: (n,) floating-point.
+        method: "gaussian" multiplies by `exp(-iou**2 / sigma)`; "linear" by `1 - iou`, above `iou_threshold`.
+        sigma: The width of the "gaussian" decay.
+        iou_threshold: Used by "linear" only.
+        score_threshold: A box is dropped once its score is not above this.
+        backend: "auto", or a name that `nmsref backends` lists.
+
+    Returns:
+        The int64 indices in the order picked, and their scores when picked.
+    """
+    settings = check_choice("method", method, SOFT_METHODS), check_sigma(sigma)
+    thresholds = check_threshold("iou_threshold", iou_threshold), check_threshold("score_threshold", score_threshold)
+    chosen, given, scores, boxes = _boxes_and_scores(boxes, scores, _CORNERS, backend, ("soft",))
+    indices, decayed = chosen.soft_nms(given, scores, *settings, *thresholds)
+    return arrays.like(indices, boxes), arrays.like(decayed, boxes)
+
+
+def _nms(boxes: Any, scores: Any, classes: Any | None, iou_threshold: float, backend: str, overlap: str) -> Any:
+    threshold = check_threshold("iou_threshold", iou_threshold)
+    variant = {} if overlap == "iou" else {"overlap": check_choice("overlap", overlap, OVERLAPS)}
+    chosen, given, scores, boxes = _boxes_and_scores(boxes, scores, _CORNERS, backend, tuple(variant))
+    if classes is not None:
+        classes = _beside(_class_ids(classes, len(scores)), "idxs", boxes, chosen)
+    return arrays.like(chosen.nms(given, scores, threshold, classes, **variant), boxes)
+
+
+def _boxes_and_scores(
+    boxes: Any, scores: Any, columns: str, backend: str, features: tuple[str, ...]
+) -> tuple[backends.Backend, Any, Any, Any]:
+    """The backend, the checked boxes and scores as it wants them, and the boxes as the caller has them."""
+    plain = type(boxes) is type(scores) is np.ndarray and {boxes.dtype, scores.dtype} <= _PLAIN_FLOATS
     if not plain:
         boxes, scores = arrays.floats("boxes", boxes), arrays.floats("scores", scores)
-    shape = boxes.shape
-    if len(shape) != 2 or shape[1] != 4:
+    shape, width = boxes.shape, columns.count(",") + 1
+    if len(shape) != 2 or shape[1] != width:
         if shape != (0,):
-            raise ValueError(f"boxes must have shape (n, 4), as x1, y1, x2, y2; got {tuple(shape)}")
-        boxes = boxes.reshape(0, 4)
+            raise ValueError(f"boxes must have shape (n, {width}), as {columns}; got {tuple(shape)}")
+        boxes = boxes.reshape(0, width)
     if scores.shape != shape[:1]:
         raise ValueError(f"scores must have shape ({shape[0]},), one per box; got {tuple(scores.shape)}")
-    threshold = check_threshold("iou_threshold", iou_threshold)
-    chosen = backends.load("numba") if plain and backend == "auto" else _choose(backend, boxes, scores)
-
-    if classes is not None:
-        classes = _beside(_class_ids(classes, shape[0]), "idxs", boxes, chosen)
-    if plain and chosen.arrays == "numpy":
-        return chosen.nms(boxes, scores, threshold, classes)
-    kept = chosen.nms(
-        arrays.convert(boxes, chosen.arrays), _beside(scores, "scores", boxes, chosen), threshold, classes
-    )
-    return arrays.like(kept, boxes)
+    if plain and backend == "auto":
+        return backends.load("numba"), boxes, scores, boxes
+    chosen = _choose(backend, features, boxes, scores)
+    return chosen, arrays.convert(boxes, chosen.arrays), _beside(scores, "scores", boxes, chosen), boxes
 
 
-def _choose(name: str, *inputs: Any) -> backends.Backend:
+def _choose(name: str, features: tuple[str, ...], *inputs: Any) -> backends.Backend:
     if name != "auto":
-        return backends.load(name)
+        chosen = backends.load(name)
+        if lacking := [feature for feature in features if feature not in chosen.features]:
+            raise BackendError(
+                f"the {name} backend lacks {lacking[0]}; the numba backend has it, and 'auto' would use that"
+            )
+        return chosen
     device = arrays.device(inputs[0])
     if device == "cuda" and "float64" not in map(arrays.dtype_name, inputs) and _cuda_runs():
-        return backends.load("cuda")
-    return backends.load("torch" if device != "cpu" and arrays.kind(inputs[0]) == "torch" else "numba")
+        chosen = backends.load("cuda")
+    else:
+        chosen = backends.load("torch" if device != "cpu" and arrays.kind(inputs[0]) == "torch" else "numba")
+    return chosen if not features or set(features) <= set(chosen.features) else backends.load("numba")
 
 
 @cache

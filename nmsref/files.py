@@ -1,19 +1,18 @@
-"""Saved tensors in, detections out."""
+"""Detections in files, and writing any file whole or not at all."""
 
 from __future__ import annotations
 
 import csv
 import json
 import os
-import re
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from nmsref import tensors
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -28,77 +27,44 @@ class Image(NamedTuple):
     number: int
     detections: np.ndarray
     rows: np.ndarray
+    rotated: bool = False
 
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Every array in a .npy or .npz file, by key."""
-    if path.suffix.lower() not in (".npy", ".npz"):
-        raise ValueError(f"{path}: cannot read {path.suffix or 'files without a suffix'}; save it as .npy or .npz")
-    try:
-        with path.open("rb") as stream:
-            loaded = np.load(stream, allow_pickle=False)
-            return {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path}: not a whole NumPy file of numbers ({error})") from error
-
-
-def read_prediction(path: Path, key: str | None = None) -> np.ndarray:
-    """The model output in a file, with its batch axis."""
-    arrays = read_arrays(path)
-    if key is None or path.suffix.lower() == ".npy":
-        key = next(iter(arrays)) if len(arrays) == 1 else "prediction"
-    if key not in arrays:
-        raise ValueError(f"{path}: holds the arrays {', '.join(arrays) or '(none)'}; choose one with --key")
-    return arrays[key][None] if arrays[key].ndim == 2 else arrays[key]
+    @property
+    def columns(self) -> list[str]:
+        extras = [f"extra{number}" for number in range(self.detections.shape[1] - 6)]
+        return ["cx", "cy", "w", "h", *COLUMNS[4:], *extras[:-1], "angle"] if self.rotated else [*COLUMNS, *extras]
 
 
 def read_detections(path: Path, width: int) -> list[np.ndarray]:
-    """Someone's saved results: per image, float64 rows of `width` values."""
-    suffix = path.suffix.lower()
+    """Someone's saved results, or our own: per image, float64 rows of `width` values."""
     try:
-        if suffix in (".npy", ".npz"):
-            arrays = read_arrays(path)
-            ours = [arrays[f"detections/{position}"] for position in range(len(arrays.get("images", ())))]
-            images = ours or [image for array in arrays.values() for image in (array if array.ndim == 3 else [array])]
-        elif suffix == ".json":
-            saved = json.loads(path.read_bytes())
-            nested = (
-                isinstance(saved, list)
-                and saved
-                and isinstance(saved[0], list)
-                and not (saved[0] and np.ndim(saved[0]) == 1)
-            )
-            images = (
-                [each["detections"] for each in saved["images"]]
-                if isinstance(saved, dict)
-                else saved
-                if nested
-                else [saved]
-            )
-        elif suffix in (".csv", ".txt"):
-            images = _read_table(path, width)
-        else:
-            images = [np.frombuffer(path.read_bytes(), "<f4").reshape(-1, width)]
-        tables = [np.asarray(image, np.float64) for image in images]
-        if misfit := [
-            table.shape
-            for table in tables
-            if table.size and table.shape[1:] != (width,) and table.shape != (width,) and width > 1
+        tables = [np.asarray(image, np.float64) for image in _saved_images(path)]
+        if misfits := [
+            table.shape for table in tables if table.size and table.ndim > 1 and table.shape[1:] != (width,)
         ]:
-            raise ValueError(f"it has shape {misfit[0]}")
+            raise ValueError(f"it has shape {misfits[0]}")
         return [as_saved(table.reshape(-1, width)) for table in tables]
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path}: expected rows of {width} numbers, x1, y1, x2, y2, score, class ({error})") from error
 
 
-def _read_table(path: Path, width: int) -> list[np.ndarray]:
-    """Numbers between commas or spaces, one detection a line, under an optional header."""
-    lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-    if lines and lines[0].startswith("file,image,row,"):  # From `nmsref run`.
-        table = np.array([row[1:] for row in csv.reader(lines[1:])], np.float64).reshape(-1, width + 2)
-        return [table[table[:, 0] == image, 2:] for image in range(int(table[:, 0].max(initial=0)) + 1)]
-    lines = lines[1:] if lines and re.match(r"\W*(?!nan|inf)[a-z]", lines[0], re.IGNORECASE) else lines
-    return [np.array([line.replace(",", " ").split() for line in lines], np.float64)]
+def _saved_images(path: Path) -> list[Any]:
+    suffix = path.suffix.lower()
+    if suffix == ".json":
+        saved = json.loads(path.read_bytes())
+        if isinstance(saved, dict):
+            return [each["detections"] for each in saved["images"]]
+        return saved if saved and isinstance(saved[0], list) and np.ndim(saved[0] or [[]]) == 2 else [saved]
+    if suffix in (".csv", ".tsv", ".txt"):
+        header, rows = tensors.read_table(path)
+        if header[:3] != ["file", "image", "row"]:
+            return [rows]
+        last = max((int(row[1]) for row in rows), default=0)
+        return [[row[3:] for row in rows if int(row[1]) == image] for image in range(last + 1)]
+    saved = tensors.open_tensors(path, tensors.Source(shape=(1, 1, 1)))  # With a shape, any other suffix is raw.
+    if "version" in saved and "images" in saved:
+        return [saved[f"detections/{position}"]() for position in range(len(saved["images"]()))]
+    return [image for array in (read() for read in saved.values()) for image in (array if array.ndim == 3 else [array])]
 
 
 def as_saved(rows: np.ndarray) -> np.ndarray:
@@ -141,8 +107,7 @@ def write_detections(path: Path, images: Sequence[Image], suffix: str | None = N
 
 
 def _columns(images: Sequence[Image]) -> list[str]:
-    width = max((image.detections.shape[1] for image in images), default=6)
-    return [*COLUMNS, *(f"extra{number}" for number in range(width - 6))]
+    return images[0].columns if images else list(COLUMNS)
 
 
 def _write_npz(path: Path, images: Sequence[Image]) -> None:
@@ -157,7 +122,7 @@ def _write_npz(path: Path, images: Sequence[Image]) -> None:
 def _write_json(path: Path, images: Sequence[Image]) -> None:
     entries = [
         {"file": file, "image": number, "detections": json_numbers(detections), "rows": rows.tolist()}
-        for file, number, detections, rows in images
+        for file, number, detections, rows, _ in images
     ]
     document = {
         "format": "nmsref-detections",
@@ -172,7 +137,7 @@ def _write_csv(path: Path, images: Sequence[Image]) -> None:
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream:
         writer = csv.writer(stream)
         writer.writerow(["file", "image", "row", *_columns(images)])
-        for file, number, detections, rows in images:
+        for file, number, detections, rows, _ in images:
             # A spreadsheet would run a name such as "=1+1.npy" as a formula. "./" names the same file.
             name = f"./{file}" if file.startswith(tuple("=+-@\t\r")) else file
             for row, values in zip(rows, detections, strict=True):

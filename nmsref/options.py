@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 LAYOUTS = ("yolov5", "yolov8", "yolov8-rows")
+OVERLAPS = ("iou", "diou", "ios")
+SOFT_METHODS = ("gaussian", "linear")
+FEATURES = ("overlap", "rotated", "soft", "class_thres", "class_groups")
+"""The variants, which not every backend has."""
 
 
 class Profile(NamedTuple):
@@ -21,13 +26,15 @@ class Profile(NamedTuple):
     layout: str | None = None
     yolov5_quirks: bool = False
     """Labels pass through float32, and merging follows YOLOv5 (see `Options.merges`)."""
+    fast_rotated: bool = False
+    """Rotated boxes follow rule 19."""
 
 
 PROFILES = {
     "default": Profile(),
     "yolov5-6": Profile(4096, 100_000, 200_000, yolov5_quirks=True),
     "yolov5-7": Profile(7680, 300, 30_000, yolov5_quirks=True),
-    "ultralytics": Profile(7680, 300, 30_000, layout="yolov8"),
+    "ultralytics": Profile(7680, 300, 30_000, layout="yolov8", fast_rotated=True),
 }
 
 YOLOV5_MERGE_LIMIT = 3000
@@ -49,6 +56,21 @@ class Options(NamedTuple):
     redundant: bool = True
     class_offset: int = 0
     yolov5_quirks: bool = False
+    overlap: str = "iou"
+    rotated: bool = False
+    fast_rotated: bool = False
+    soft: str | None = None
+    sigma: float = 0.5
+    class_thres: tuple[float, ...] | None = None
+    """A threshold for each class. `conf_thres` is then the lowest of them."""
+    class_groups: tuple[int, ...] | None = None
+    """For each class, the lowest id in its group."""
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """Those of `FEATURES` that are asked for."""
+        asked = self.overlap != "iou", self.rotated, self.soft, self.class_thres, self.class_groups
+        return tuple(compress(FEATURES, asked))
 
     @property
     def first_class_column(self) -> int:
@@ -72,7 +94,7 @@ class Options(NamedTuple):
 
 def resolve(
     shape: tuple[int, ...],
-    conf_thres: float = 0.25,
+    conf_thres: Any = 0.25,
     iou_thres: float = 0.45,
     classes: Iterable[int] | int | None = None,
     agnostic: bool = False,
@@ -83,36 +105,104 @@ def resolve(
     layout: str | None = None,
     merge: bool = False,
     redundant: bool = True,
-    profile: str = "default",
+    profile: str | Profile = "default",
+    overlap: str = "iou",
+    rotated: bool = False,
+    soft: str | None = None,
+    sigma: float = 0.5,
+    class_groups: Iterable[Iterable[int]] | None = None,
 ) -> Options:
     """Check the arguments of `non_max_suppression` against a prediction's shape, and apply the profile."""
-    if profile not in PROFILES:
+    if not isinstance(profile, Profile) and profile not in PROFILES:
         raise ValueError(f"unknown profile {profile!r}: choose from {', '.join(PROFILES)}")
-    base = PROFILES[profile]
+    base = profile if isinstance(profile, Profile) else PROFILES[profile]
+    per_class = isinstance(conf_thres, (Mapping, list, tuple)) or getattr(conf_thres, "ndim", 0) > 0
     if len(shape) != 3:
         hint = "; add the batch axis with prediction[None]" if len(shape) == 2 else ""
         raise ValueError(f"prediction must have 3 axes (batch first), got shape {tuple(shape)}{hint}")
     options = Options(
-        check_threshold("conf_thres", conf_thres),
+        0.0 if per_class else check_threshold("conf_thres", conf_thres),
         check_threshold("iou_thres", iou_thres),
         None if classes is None else _class_ids(classes),
         bool(agnostic),
         bool(multi_label),
         base.max_det if max_det is None else _count("max_det", max_det),
         base.max_nms if max_nms is None else _count("max_nms", max_nms),
-        _count("nm", nm),
+        max(_count("nm", nm), int(bool(rotated))),
         _layout(base.layout if layout is None else layout, shape),
         bool(merge),
         bool(redundant),
         base.class_offset,
         base.yolov5_quirks,
+        check_choice("overlap", overlap, OVERLAPS),
+        bool(rotated),
+        bool(rotated) and base.fast_rotated,
+        None if soft is None else check_choice("soft", soft, SOFT_METHODS),
+        check_sigma(sigma),
     )
-    if options.head_size(shape)[1] < 1:
+    class_count = options.head_size(shape)[1]
+    if class_count < 1:
         raise ValueError(
-            f"prediction of shape {tuple(shape)} has no class scores: in layout {options.layout!r} with nm={nm}, "
-            f"each box needs at least {options.first_class_column + nm + 1} values; check layout and nm"
+            f"prediction of shape {tuple(shape)} has no class scores: in layout {options.layout!r} with "
+            f"nm={options.nm}, each box needs at least {options.first_class_column + options.nm + 1} values; check both"
         )
+    if per_class:
+        thresholds = _class_thresholds(conf_thres, class_count)
+        options = options._replace(conf_thres=min(thresholds), class_thres=thresholds)
+    if class_groups is not None:
+        options = options._replace(class_groups=_leaders(class_groups, class_count))
+    asked = {*options.features, *["merge"] * options.merge}
+    for first, second in _INCOMPATIBLE:
+        if {first, second} <= asked:
+            raise ValueError(
+                f"{first} cannot be combined with {second.replace('class_thres', 'a conf_thres per class')}"
+            )
     return options
+
+
+_INCOMPATIBLE = [
+    ("rotated", "overlap"),
+    ("rotated", "merge"),
+    ("rotated", "soft"),
+    ("soft", "merge"),
+    ("soft", "class_thres"),
+]
+
+
+def check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
+    if value not in choices:
+        raise ValueError(f"unknown {name} {value!r}: choose from {', '.join(choices)}")
+    return value
+
+
+def check_sigma(sigma: float) -> float:
+    if not sigma > 0:
+        raise ValueError(f"sigma must be above 0, got {sigma!r}")
+    return float(sigma)
+
+
+def _class_thresholds(given: Any, class_count: int) -> tuple[float, ...]:
+    if isinstance(given, Mapping):
+        if unknown := [cls for cls in given if cls not in range(class_count)]:
+            raise ValueError(f"conf_thres names class {unknown[0]!r}, but the classes are 0 to {class_count - 1}")
+        given = [given.get(cls, Options().conf_thres) for cls in range(class_count)]
+    if len(given) != class_count:
+        raise ValueError(
+            f"conf_thres must be one number, or one for each of the {class_count} classes; got {len(given)}"
+        )
+    return tuple(check_threshold("each of conf_thres", value) for value in given)
+
+
+def _leaders(groups: Iterable[Iterable[int]], class_count: int) -> tuple[int, ...]:
+    leaders: dict[int, int] = {}
+    for group in groups:
+        if not isinstance(group, Iterable):
+            raise TypeError(f"class_groups must be a list of lists of class ids, such as [[2, 7]]; got {group!r} in it")
+        members = _class_ids(group)
+        if misplaced := [cls for cls in members if cls >= class_count or cls in leaders]:
+            raise ValueError(f"class {misplaced[0]} is in two of class_groups, or is not among 0 to {class_count - 1}")
+        leaders |= dict.fromkeys(members, min(members, default=0))
+    return tuple(leaders.get(cls, cls) for cls in range(class_count))
 
 
 def check_threshold(name: str, value: Any) -> float:
@@ -151,6 +241,4 @@ def _layout(layout: str | None, shape: tuple[int, ...]) -> str:
                 "or 'yolov8-rows' for (batch, boxes, 4 + classes)"
             )
         return "yolov5"
-    if layout not in LAYOUTS:
-        raise ValueError(f"unknown layout {layout!r}: choose from {', '.join(LAYOUTS)}")
-    return layout
+    return check_choice("layout", layout, LAYOUTS)

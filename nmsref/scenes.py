@@ -61,6 +61,13 @@ ARRANGEMENTS: dict[str, Callable[[np.random.Generator, int], np.ndarray]] = {
 """Ways to lay out `n` float64 corner boxes: the usual one, and those that break indexes and careless arithmetic."""
 
 
+def turned(rng: np.random.Generator, boxes: np.ndarray) -> np.ndarray:
+    """Corner boxes as `cx, cy, w, h, radians`. Neighbours have similar angles, and some are upright."""
+    centre = (boxes[:, :2] + boxes[:, 2:]) / 2
+    angle = (np.sin(centre.sum(axis=1) / 150) + rng.normal(0, 0.06, len(boxes))) * (rng.random(len(boxes)) < 0.9)
+    return np.column_stack([centre, boxes[:, 2:] - boxes[:, :2], angle]).astype(boxes.dtype)
+
+
 def head(
     rng: np.random.Generator, layout: str = "yolov5", rows: int = 25200, classes: int = 80, objects: int = 12
 ) -> np.ndarray:

@@ -25,7 +25,7 @@ def test_importing_loads_nothing_heavy():
         (HEAD, {"conf_thres": 25}, ValueError, "conf_thres must be between 0 and 1"),
         (HEAD, {"iou_thres": float("nan")}, ValueError, "iou_thres must be between 0 and 1"),
         (HEAD, {"iou_thres": "0.5"}, TypeError, "iou_thres must be one number"),
-        (HEAD, {"conf_thres": np.ones(2)}, TypeError, "conf_thres must be one number"),
+        (HEAD, {"conf_thres": np.ones(2)}, ValueError, "conf_thres must be one number, or one for each of the 3"),
         (HEAD, {"max_det": -1}, ValueError, "max_det must be 0 or more"),
         (HEAD, {"max_nms": 2.5}, TypeError, "max_nms must be an integer"),
         (HEAD, {"classes": ["person"]}, TypeError, "classes must be an integer"),

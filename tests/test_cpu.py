@@ -1,10 +1,11 @@
 """The numba backend in a process: threads, forks, memory, the cache and its own bounds checks."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numba
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 import nmsref
 from nmsref import scenes
 from nmsref.backends import cpu, disk_cache
+from nmsref.backends.cpu import jit
 from nmsref.backends.cpu.lanes import bits, load
 from nmsref.backends.cpu.spans import span
 from nmsref.options import LAYOUTS
@@ -69,7 +71,7 @@ def test_a_million_boxes_take_under_100_mb():
 @compiled
 def test_kernels_compile_with_no_writable_cache(monkeypatch):
     monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
-    assert disk_cache.jit_cached(numba.njit, lambda value: value + 1)(1) == 2
+    assert disk_cache.jit_cached(numba.njit, lambda value: value + 1, None)(1) == 2
 
 
 @compiled
@@ -80,3 +82,59 @@ def test_bounds_checks_cover_vector_loads(monkeypatch):
     for start in (-1, 5):
         with pytest.raises(IndexError):
             positive(np.ones(20), start)
+
+
+@compiled
+@pytest.mark.ports
+def test_processes_compiling_at_once_leave_a_right_cache(tmp_path):
+    code = """
+import sys, numpy as np, nmsref
+boxes = np.array([[0, 0, 9, 9], [0, 0, 9, 8], [20, 0, 29, 9]], sys.argv[1])
+assert nmsref.nms(boxes, boxes[:, 3].copy(), 0.5).tolist() == [0, 2]
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    for _ in ("cold", "cached"):
+        children = [
+            subprocess.Popen([sys.executable, "-c", code, dtype], env=environment) for dtype in ("f4", "f8", "f4")
+        ]
+        assert [child.wait() for child in children] == [0, 0, 0]
+
+
+@compiled
+def test_in_a_process_pool():
+    pairs = [scenes.clustered_boxes(np.random.default_rng(seed), 500) for seed in range(4)]
+    wanted = [nmsref.nms(*pair, 0.5) for pair in pairs]
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        np.testing.assert_equal(list(pool.map(nmsref.nms, *zip(*pairs, strict=True), [0.5] * 4)), wanted)
+
+
+@compiled
+def test_memory_stays_flat_over_a_million_calls():
+    boxes, scores = scenes.clustered_boxes(np.random.default_rng(0), 20)
+    head = scenes.head(np.random.default_rng(0), rows=20, classes=2)[None]
+    nmsref.nms(boxes, scores, 0.5), nmsref.non_max_suppression(head)
+    before = sys.getallocatedblocks()
+    for _ in range(500_000):
+        nmsref.nms(boxes, scores, 0.5), nmsref.non_max_suppression(head)
+    assert sys.getallocatedblocks() - before < 1000
+
+    tracemalloc.start()  # This also sees the kernels' own allocations, but is too slow for a million.
+    for turn in range(5000):
+        nmsref.non_max_suppression(head, turn / 1e4, turn / 1e4)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 200_000
+
+
+@compiled
+def test_after_warming_up_nothing_compiles_and_torch_keeps_its_threads():
+    threads = sys.modules["torch"].get_num_threads() if "torch" in sys.modules else None
+    nmsref.warm_up()
+    compiled_before = len(jit._COMPILED)
+    for layout in LAYOUTS:
+        batch = np.stack([scenes.head(np.random.default_rng(0), layout, rows=9000)] * 3)
+        batch.flags.writeable = False
+        for view in (batch, batch[::2, ::-1], batch.astype(np.float16)):
+            nmsref.non_max_suppression(view, layout=layout, multi_label=len(view) == 2, max_det=9, classes=[0])
+    assert len(jit._COMPILED) == compiled_before
+    assert threads is None or sys.modules["torch"].get_num_threads() == threads

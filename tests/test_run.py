@@ -50,12 +50,12 @@ def test_names_stay_text_and_json_stays_strict(command):
     ("name", "save", "advice"),
     [
         ("gone.npy", lambda name: None, "No such file"),
-        ("cut.npz", lambda name: Path(name).write_bytes(b"PK\3\4"), "not a whole NumPy file"),
-        ("empty.npy", lambda name: Path(name).touch(), "not a whole NumPy file"),
-        ("code.npy", lambda name: np.save(name, np.array([print])), "not a whole NumPy file"),
+        ("cut.npz", lambda name: Path(name).write_bytes(b"PK\3\4"), "damaged or cut short"),
+        ("empty.npy", lambda name: Path(name).touch(), "EOF"),
+        ("code.npy", lambda name: np.save(name, np.array([print])), "Python objects"),
         ("two.npz", lambda name: np.savez(name, a=HEAD, b=HEAD), "a, b; choose one with --key"),
-        ("v8.npy", lambda name: np.save(name, np.zeros((1, 84, 300), np.float32)), "say its layout"),
-        ("int8.npy", lambda name: np.save(name, HEAD.astype(np.int8)), "scale and zero point"),
+        ("v8.npy", lambda name: np.save(name, np.zeros((1, 84, 300), np.float32)), "give --layout"),
+        ("int8.npy", lambda name: np.save(name, HEAD.astype(np.int8)), "--scale and --zero-point"),
     ],
 )
 def test_a_bad_file_is_named_and_the_rest_are_done(command, name, save, advice):

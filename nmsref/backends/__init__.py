@@ -21,16 +21,14 @@ class Entry(NamedTuple):
 
 
 BUILT_IN = {
-    "numba": Entry("nmsref.backends.cpu:NumbaBackend", "vectorised CPU kernels; every option"),
-    "cuda": Entry("nmsref.backends.cuda:CudaBackend", "NVIDIA GPU kernels; every option, but not float64", "cuda"),
-    "torch": Entry(
-        "nmsref.backends.torch:TorchBackend", "torch ops and torchvision.ops.nms, any device; every option", "torch"
-    ),
+    "numba": Entry("nmsref.backends.cpu:NumbaBackend", "vectorised CPU kernels"),
+    "cuda": Entry("nmsref.backends.cuda:CudaBackend", "NVIDIA GPU kernels; not float64", "cuda"),
+    "torch": Entry("nmsref.backends.torch:TorchBackend", "torch ops and torchvision.ops.nms, any device", "torch"),
     "onnxruntime": Entry(
         "nmsref.backends.onnxruntime:OnnxRuntimeBackend", "NumPy and ONNX Runtime; not float64", "onnx"
     ),
-    "opencv": Entry("nmsref.backends.opencv:OpenCVBackend", "NumPy and cv2.dnn.NMSBoxes; every option", "opencv"),
-    "reference": Entry("nmsref.backends.reference:ReferenceBackend", "the rules in plain NumPy, slow; every option"),
+    "opencv": Entry("nmsref.backends.opencv:OpenCVBackend", "NumPy and cv2.dnn.NMSBoxes", "opencv"),
+    "reference": Entry("nmsref.backends.reference:ReferenceBackend", "the rules in plain NumPy, slow"),
 }
 
 

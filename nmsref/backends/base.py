@@ -24,6 +24,9 @@ class Backend(ABC):
     dtypes: ClassVar[tuple[str, ...]] = ("float32", "float64")
     """The precisions that it works in."""
 
+    features: ClassVar[tuple[str, ...]] = ()
+    """Those of `options.FEATURES` that it has. It is asked for no other; with "overlap", `nms` takes that argument."""
+
     @abstractmethod
     def detect(self, prediction: Any, options: Options) -> tuple[list[Any], list[Any]]:
         """A batch with its labels appended -> per image, the detections (n, 6 + nm) and their int64 input rows."""
@@ -31,6 +34,16 @@ class Backend(ABC):
     @abstractmethod
     def nms(self, boxes: Any, scores: Any, iou_thres: float, classes: Any | None) -> Any:
         """Corner boxes (n, 4), scores (n,) and integer classes (n,) or None -> the int64 indices kept, best first."""
+
+    def nms_rotated(self, boxes: Any, scores: Any, iou_thres: float) -> Any:
+        """With the feature "rotated": as `nms`, for rows of cx, cy, w, h, radians."""
+        raise NotImplementedError
+
+    def soft_nms(
+        self, boxes: Any, scores: Any, method: str, sigma: float, iou_thres: float, floor: float
+    ) -> tuple[Any, Any]:
+        """With the feature "soft": the indices in the order picked, and their scores when picked."""
+        raise NotImplementedError
 
 
 @lru_cache(64)

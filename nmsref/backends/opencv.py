@@ -35,10 +35,12 @@ class OpenCVBackend(WrappingBackend):
 
 
 def _settle(boxes: np.ndarray, iou_thres: float) -> np.ndarray:
-    from nmsref.backends.overlap import iou
+    from nmsref.backends.overlap import IOU, overlap
 
     kept, waiting = [], np.arange(len(boxes))
     while len(waiting):
         kept.append(waiting[0])
-        waiting = waiting[1:][~(iou(tuple(boxes[kept[-1]]), tuple(boxes[waiting[1:]].T)) > np.float64(iou_thres))]
+        waiting = waiting[1:][
+            ~(overlap(IOU, tuple(boxes[kept[-1]]), tuple(boxes[waiting[1:]].T)) > np.float64(iou_thres))
+        ]
     return np.array(kept)

@@ -6,13 +6,27 @@ import numpy as np
 
 from nmsref import reference
 from nmsref.backends.base import Backend
-from nmsref.options import Options
+from nmsref.options import FEATURES, Options
+from nmsref.reference_variants import soften
 
 
 class ReferenceBackend(Backend):
+    features = FEATURES
+
     def detect(self, prediction: np.ndarray, options: Options) -> tuple[list[np.ndarray], list[np.ndarray]]:
         results = [reference.detect(image, options) for image in prediction]
         return [detections for detections, _ in results], [rows for _, rows in results]
 
-    def nms(self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float, classes: np.ndarray | None) -> np.ndarray:
-        return reference.nms(boxes, scores, iou_thres, classes)
+    def nms(
+        self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float, classes: np.ndarray | None, overlap: str = "iou"
+    ) -> np.ndarray:
+        return reference.nms(boxes, scores, iou_thres, classes, overlap)
+
+    def nms_rotated(self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float) -> np.ndarray:
+        return reference.nms(boxes, scores, iou_thres, None, "polygon")
+
+    @np.errstate(all="ignore")
+    def soft_nms(
+        self, boxes: np.ndarray, scores: np.ndarray, method: str, sigma: float, iou_thres: float, floor: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return soften(boxes, scores, np.zeros(len(scores)), reference.iou, method, sigma, iou_thres, floor)

@@ -135,12 +135,12 @@ def _merge(
     detections: np.ndarray,
 ) -> np.ndarray:
     """Write the merged boxes into `detections` -> whether any other candidate went into each."""
-    from nmsref.backends.overlap import iou
+    from nmsref.backends.overlap import IOU, overlap
 
     threshold = (found.dtype.type if options.yolov5_quirks else np.float64)(options.iou_thres)
     corners, supported = tuple(boxes[ranked].T), np.zeros(len(kept), bool)
     for slot, winner in enumerate(kept):
-        near = (iou(tuple(boxes[winner]), corners) > threshold) & (
+        near = (overlap(IOU, tuple(boxes[winner]), corners) > threshold) & (
             classes is None or classes[ranked] == classes[winner]
         )
         members = found[ranked[near | (ranked == winner)]].astype(np.float64)

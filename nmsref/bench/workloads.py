@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nmsref import files, scenes
+from nmsref import files, scenes, tensors
 from nmsref.conformance.case import Case
 from nmsref.options import Options, resolve
 
@@ -57,7 +57,7 @@ def _heads(options: dict[str, Any], batch: int = 1) -> Workload:
 
 
 def _crowd() -> Workload:
-    crowd = files.read_prediction(files.SAMPLES / "crowd.npz")
+    crowd = tensors.read_prediction(files.SAMPLES / "crowd.npz")
     # Mirrored and transposed copies: the same crowd, with its rows and boxes in other places.
     return Workload([(crowd,), (crowd[:, ::-1].copy(),), (crowd[..., [1, 0, 3, 2, 4, 5]].copy(),)], {})
 

@@ -20,6 +20,7 @@ app.command()(check.vectors)
 app.command()(bench.bench)
 app.command()(export.export)
 app.command("backends")(backends.list_backends)
+app.command()(backends.warm_up)
 
 
 def _print_version(wanted: bool) -> None:

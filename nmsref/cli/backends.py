@@ -1,25 +1,52 @@
-"""`nmsref backends`."""
+"""`nmsref backends` and `nmsref warm-up`."""
 
 from __future__ import annotations
 
 import json
+from typing import Annotated
 
 from rich import box
 from rich.table import Table
+from typer import Option
 
+import nmsref
 from nmsref import backends, files
 from nmsref.cli import shared
 
 
 def list_backends(json_path: shared.JsonPath = None) -> None:
     """List the backends: which can run here, what each does, and how to get the rest."""
-    table = Table("backend", "status", "about", box=box.SIMPLE_HEAD, show_edge=False)
+    table = Table("backend", "status", "variants", "about", box=box.SIMPLE_HEAD, show_edge=False)
     listing = []
     for name, entry in backends.entries().items():
         problem = backends.problem(name)
-        table.add_row(name, "unavailable" if problem else "ready", "\n".join(filter(None, [entry.summary, problem])))
-        listing.append({"name": name, "available": problem is None, "summary": entry.summary, "problem": problem})
+        features = () if problem else backends.load(name).features
+        table.add_row(
+            name,
+            "unavailable" if problem else "ready",
+            ", ".join(features),
+            "\n".join(filter(None, [entry.summary, problem])),
+        )
+        listing.append(
+            {
+                "name": name,
+                "available": problem is None,
+                "features": features,
+                "summary": entry.summary,
+                "problem": problem,
+            }
+        )
     shared.console().print(table)
     if json_path:
         document = {"format": "nmsref-backends", "version": 1, "backends": listing}
         files.write_text(json_path, json.dumps(document, indent=2) + "\n")
+
+
+def warm_up(
+    variants: Annotated[bool, Option("--variants", help="Also merging, rotated boxes and the other variants.")] = False,
+    float64: Annotated[bool, Option("--float64", help="Also for float64 input.")] = False,
+    backend: shared.BackendName = "auto",
+) -> None:
+    """Compile the kernels into the cache now, so that no later process has to."""
+    with shared.console(stderr=True).status("compiling"):
+        nmsref.warm_up(variants=variants, float64=float64, backend=backend)

@@ -12,13 +12,12 @@ import typer
 from rich.text import Text
 from typer import Argument, Option
 
-from nmsref import arrays, backends, files
+from nmsref import backends, files, tensors
 from nmsref.bench import contenders, recommend
 from nmsref.bench.measure import VERSION, measure
 from nmsref.bench.runners import CommandRunner, PythonRunner, Runner
 from nmsref.bench.workloads import DEFAULT, SCALING, WORKLOADS, Workload
 from nmsref.cli import shared
-from nmsref.options import resolve
 from nmsref.report import bench as report
 from nmsref.report import html
 
@@ -45,6 +44,11 @@ def bench(
     max_det: shared.MaxDet = None,
     nm: shared.Nm = 0,
     key: shared.Key = None,
+    shape: shared.Shape = None,
+    dtype: shared.Dtype = None,
+    scale: shared.Scale = None,
+    zero_point: shared.ZeroPoint = 0,
+    sigmoid: shared.Sigmoid = None,
     baseline: Annotated[Path | None, Option(exists=True, help="An earlier --json; fail on a regression.")] = None,
     json_path: shared.JsonPath = None,
     html_path: Annotated[Path | None, Option("--html", help="Write a page with charts.")] = None,
@@ -59,7 +63,8 @@ def bench(
     ]:
         if unknown := set(values or ()) - set(choices):
             raise ValueError(f"unknown {name} {min(unknown)!r}: choose from {', '.join(choices)}")
-    shared.protect([*(paths or ()), *filter(None, [baseline])], [json_path, html_path, markdown])
+    paths = tensors.expand(paths or ())
+    shared.protect([*paths, *filter(None, [baseline])], [json_path, html_path, markdown])
     earlier = _read_baseline(baseline) if baseline else None
 
     options: dict[str, Any] = {"conf_thres": conf, "iou_thres": iou, "layout": layout, "profile": profile, "nm": nm}
@@ -75,8 +80,10 @@ def bench(
             f"{min(options.keys() - {'layout'})} applies to your own files; built-in workloads have their own options"
         )
     workloads: dict[str, Callable[[], Workload]] = {}
+    all_read = True
     if paths:
-        own = Workload([(_read(path, key, options),) for path in paths], options)
+        own = Workload(_read(paths, shared.source(key, shape, dtype, scale, zero_point, sigmoid), options), options)
+        all_read = len(own.inputs) == len(paths)
         workloads["your files"] = lambda: own
     workloads |= {name: WORKLOADS[name] for name in workload or (() if paths else DEFAULT)}
 
@@ -96,22 +103,26 @@ def bench(
         for path, render in [(json_path, _as_json), (html_path, html.bench_page), (markdown, report.markdown)]:
             if path:
                 files.write_text(path, render(result))
-    raise typer.Exit(1 if result.get("regressions") else 0 if result["ranking"] else shared.CANNOT_RUN)
+    raise typer.Exit(1 if result.get("regressions") else 0 if result["ranking"] and all_read else shared.CANNOT_RUN)
 
 
 def _as_json(result: Any) -> str:
     return json.dumps(result, indent=1) + "\n"
 
 
-def _read(path: Path, key: str | None, options: dict[str, Any]) -> np.ndarray:
-    prediction = files.read_prediction(path, key)
-    try:
-        resolve(prediction.shape, **options)
-        if not len(prediction):
-            raise ValueError("it holds no images")
-        return np.ascontiguousarray(arrays.to_numpy(arrays.floats("the prediction", prediction)))
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{path}: {error}") from error
+def _read(paths: list[Path], source: tensors.Source, options: dict[str, Any]) -> list[tuple[np.ndarray, ...]]:
+    inputs: list[tuple[np.ndarray, ...]] = []
+    for path in paths:
+        try:
+            prediction = tensors.read_prediction(path, source, **options)
+            if not len(prediction):
+                raise ValueError(f"{path}: it holds no images")
+            inputs.append((np.ascontiguousarray(prediction),))
+        except (ValueError, OSError) as error:
+            shared.complain(error)
+    if not inputs:
+        raise typer.Exit(shared.CANNOT_RUN)
+    return inputs
 
 
 def _read_baseline(path: Path) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from typer import Argument, Option
 
-from nmsref import files
+from nmsref import files, tensors
 from nmsref.cli import shared
 from nmsref.conformance import check as checking
 from nmsref.conformance import known, results
@@ -50,6 +50,11 @@ def check(
     backend: Annotated[str | None, Option(help="A backend, in place of TARGET.")] = None,
     data: Annotated[list[Path] | None, Option(metavar="FILE...", help="Also check on your own saved outputs.")] = None,
     nm: shared.Nm = 0,
+    key: shared.Key = None,
+    dtype: shared.Dtype = None,
+    scale: shared.Scale = None,
+    zero_point: shared.ZeroPoint = 0,
+    sigmoid: shared.Sigmoid = None,
     case: Annotated[list[str] | None, Option(help="Report only cases whose id starts with this.")] = None,
     search: Annotated[float, Option(min=0, metavar="SECONDS", help="Also search at random for this long.")] = 0,
     timeout: Annotated[float, Option(min=0.01, help="Seconds after which a small case counts as a hang.")] = 3,
@@ -77,9 +82,18 @@ def check(
         paths, target = [*paths, Path(target)], None
     if (more_data and not data) or sum(each is not None for each in (target, cmd, backend)) != 1:
         raise ValueError('name one thing to check, such as `nmsref check port.py:nms` or `nmsref check --cmd "./port"`')
+    paths = tensors.expand(paths)
     _check_reports(known_path, update_known, paths, [json_path, html_path, junit_path])
     declared = _declared(layout, profile, conf, iou, shape, agnostic, multi_label, max_det, precision)
-    request = checking.Request(declared, allow or (), case or (), paths, nm, search)
+    request = checking.Request(
+        declared,
+        allow or (),
+        case or (),
+        paths,
+        nm,
+        search,
+        shared.source(key, shape, dtype, scale, zero_point, sigmoid),
+    )
 
     port = CommandPort(cmd, timeout) if cmd is not None else PythonPort(target or f"nmsref-{backend}", timeout)
     columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
@@ -101,6 +115,12 @@ def verify(
     ],
     outputs: Annotated[Path, Argument(exists=True, metavar="OUTPUT", help="The results: a file, a log or a folder.")],
     nm: shared.Nm = 0,
+    key: shared.Key = None,
+    shape: shared.Shape = None,
+    dtype: shared.Dtype = None,
+    scale: shared.Scale = None,
+    zero_point: shared.ZeroPoint = 0,
+    sigmoid: shared.Sigmoid = None,
     strict: Strict = False,
     layout: shared.Layout = None,
     profile: shared.Profile = "default",
@@ -120,7 +140,8 @@ def verify(
     """Judge results that were saved elsewhere."""
     _check_reports(known_path, update_known, [inputs, outputs], [json_path, html_path, junit_path])
     declared = _declared(layout, profile, conf, iou, None, agnostic, multi_label, max_det, precision)
-    result = verify_saved(inputs, outputs, declared, nm, checking.Request(allow=allow or ()).allow)
+    source = shared.source(key, shape, dtype, scale, zero_point, sigmoid)
+    result = verify_saved(inputs, outputs, checking.Request(declared, allow or (), nm=nm, source=source))
     _finish(result, strict, json_path, html_path, junit_path, known_path, update_known)
 
 

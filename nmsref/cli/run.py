@@ -8,13 +8,15 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from nmsref import files, non_max_suppression
+from nmsref import files, non_max_suppression, tensors
 from nmsref.cli import shared
 from nmsref.report import detections as report
 
 
 def run(
-    paths: Annotated[list[Path] | None, Argument(metavar="[FILE]...", help=".npy or .npz; a sample if none.")] = None,
+    paths: Annotated[
+        list[Path] | None, Argument(metavar="[FILE]...", help="Files or folders; a sample if none.")
+    ] = None,
     conf: shared.Conf = 0.25,
     iou: shared.Iou = 0.45,
     layout: shared.Layout = None,
@@ -28,7 +30,19 @@ def run(
     nm: shared.Nm = 0,
     merge: Annotated[bool, Option("--merge", help="Average each kept box with those that overlap it.")] = False,
     redundant: Annotated[bool, Option(help="With --merge, drop a box that nothing else overlaps.")] = True,
+    overlap: Annotated[str, Option(help="iou, diou or ios.")] = "iou",
+    rotated: Annotated[bool, Option("--rotated", help="The last column is an angle in radians.")] = False,
+    soft: Annotated[str | None, Option(help="Soft suppression: gaussian or linear.")] = None,
+    sigma: Annotated[float, Option(help="The width of the gaussian decay.")] = 0.5,
+    group: Annotated[
+        list[str] | None, Option(help="Classes that suppress each other, as 2,7. Repeat for more.")
+    ] = None,
     key: shared.Key = None,
+    shape: shared.Shape = None,
+    dtype: shared.Dtype = None,
+    scale: shared.Scale = None,
+    zero_point: shared.ZeroPoint = 0,
+    sigmoid: shared.Sigmoid = None,
     out: Annotated[Path | None, Option(help="Save the detections as .npz, .json or .csv.")] = None,
     json_path: shared.JsonPath = None,
     plot: Annotated[
@@ -37,20 +51,30 @@ def run(
     show: Annotated[int, Option(min=0, help="The rows to print per image.")] = 20,
 ) -> None:
     """Turn saved model outputs into detections."""
-    paths = paths or [files.SAMPLES / "astronaut.npz"]
+    paths = tensors.expand(paths or [files.SAMPLES / "astronaut.npz"])
+    source = shared.source(key, shape, dtype, scale, zero_point, sigmoid)
     shared.protect(paths, [out, json_path, plot])
     if out:
         files.check_output(out)
 
     options: dict[str, Any] = {"conf_thres": conf, "classes": classes, "multi_label": multi_label, "nm": nm}
-    options |= {"layout": layout, "profile": profile, "backend": backend, "agnostic": agnostic, "max_nms": max_nms}
+    options |= {
+        "layout": layout,
+        "profile": profile,
+        "backend": backend,
+        "agnostic": agnostic,
+        "max_nms": max_nms,
+        "rotated": rotated,
+    }
+    variants: dict[str, Any] = {"overlap": overlap, "soft": soft, "sigma": sigma}
+    variants["class_groups"] = group and [list(map(int, each.split(","))) for each in group]
     console = shared.console()
     images: list[files.Image] = []
     candidates: list[Any] = []
     failures = 0
     for path in paths:
         try:
-            prediction = files.read_prediction(path, key)
+            prediction = tensors.read_prediction(path, source, layout=layout, nm=nm, profile=profile, rotated=rotated)
             found = non_max_suppression(
                 prediction,
                 iou_thres=iou,
@@ -58,6 +82,7 @@ def run(
                 merge=merge,
                 redundant=redundant,
                 return_index=True,
+                **variants,
                 **options,
             )
         except (ValueError, TypeError, OSError) as error:
@@ -66,7 +91,7 @@ def run(
             continue
         name = f"sample {path.stem}" if path.parent == files.SAMPLES else str(path)
         for number, (detections, rows) in enumerate(zip(*found, strict=True)):
-            images.append(files.Image(name, number, detections, rows))
+            images.append(files.Image(name, number, detections, rows, rotated))
             report.print_table(console, images[-1], show)
         if plot and (room := report.PLOTTED_IMAGES - len(candidates)):
             candidates += non_max_suppression(prediction[:room], iou_thres=1.0, max_det=1 << 30, **options)

@@ -13,6 +13,7 @@ from typer import Option
 from nmsref.conformance.ports import PortError
 from nmsref.errors import BackendError
 from nmsref.options import LAYOUTS, PROFILES
+from nmsref.tensors import Source
 
 CANNOT_RUN = 2
 USER_ERRORS = (ValueError, TypeError, OSError, BackendError, PortError)
@@ -30,7 +31,13 @@ MaxDet = Annotated[int | None, Option(help="The most detections per image.")]
 MaxNms = Annotated[int | None, Option(help="The most candidates per image that enter suppression.")]
 Classes = Annotated[list[int] | None, Option("--class", help="Keep only this class. Repeat for more.")]
 Nm = Annotated[int, Option(help="The number of extra columns (masks, keypoints).")]
-Key = Annotated[str | None, Option(help="The array to read from an .npz that holds several.")]
+FILES = "Reading your files"
+Key = Annotated[str | None, Option(help="The tensor to read, if a file holds several.", rich_help_panel=FILES)]
+Shape = Annotated[str | None, Option(help="The shape of raw or flat values, as 1x25200x85.", rich_help_panel=FILES)]
+Dtype = Annotated[str | None, Option(help="Of raw values: float32, float16, int8, '>f4'...", rich_help_panel=FILES)]
+Scale = Annotated[float | None, Option(help="The scale of quantised values.", rich_help_panel=FILES)]
+ZeroPoint = Annotated[float, Option(help="Their zero point.", rich_help_panel=FILES)]
+Sigmoid = Annotated[bool | None, Option(help="The scores are logits; or take them as they are.", rich_help_panel=FILES)]
 JsonPath = Annotated[Path | None, Option("--json", help="Write the result as JSON.")]
 
 
@@ -39,6 +46,16 @@ def parse_shape(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"[(\[]?([1-9]\d*[x, ]+){1,2}[1-9]\d*[)\]]?", text.strip()):
         raise ValueError(f"--shape must be two or three sizes, such as 1x25200x85; got {text!r}")
     return (1, *map(int, re.findall(r"\d+", text)))[-3:]
+
+
+def source(
+    key: str | None, shape: str | None, dtype: str | None, scale: float | None, zero_point: float, sigmoid: bool | None
+) -> Source:
+    if scale is None and zero_point:
+        raise ValueError("--zero-point needs --scale")
+    if scale is not None and not scale > 0:
+        raise ValueError(f"--scale must be above 0, got {scale}")
+    return Source(key, parse_shape(shape) if shape else None, dtype, scale, zero_point, sigmoid)
 
 
 def protect(inputs: Sequence[Path], outputs: Sequence[Path | None]) -> None:

@@ -93,6 +93,7 @@ class Builder:
         baked: dict[str, Any] = {"conf_thres": self.conf, "iou_thres": self.iou, "agnostic": setup.agnostic}
         baked |= {"multi_label": setup.multi_label, "max_det": setup.max_det, "max_nms": setup.max_nms}
         needs = [name for name, value in options.items() if value != baked.get(name)]
+        needs += ["class_thres"] * isinstance(options.get("conf_thres"), dict)
         needs += ["batch"] * (len(table) > 1) + ["labels"] * bool(labels)
         needs += ["idxs"] * (not self.head and not setup.agnostic and bool(table[..., 5].any()))
         missing = [name for name in needs if name not in setup.supports]

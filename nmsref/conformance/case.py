@@ -86,8 +86,11 @@ class Case:
         """The arguments that are not arrays."""
         options = self.options
         if self.level == "boxes":
-            return {"iou_thres": options.iou_thres}
+            return {"iou_thres": options.iou_thres, "overlap": options.overlap}
+        leaders = np.array(options.class_groups or ())
         return options._asdict() | {
+            "conf_thres": list(options.class_thres) if options.class_thres else options.conf_thres,
+            "class_groups": [np.flatnonzero(leaders == leader).tolist() for leader in np.unique(leaders)] or None,
             "layout": setup.layout,
             "profile": setup.profile,
             "classes": None if options.classes is None else list(options.classes),

@@ -26,7 +26,7 @@ _NAN, _INF = float("nan"), float("inf")
 def build(setup: Setup) -> list[Case]:
     """Every case, in the order in which to run them: large ones last, ascending."""
     builder = Builder(setup)
-    for group in (basic, _order, _iou, _suppression, _classes, _frame, _ties, _odd_input, _scenes):
+    for group in (basic, _order, _iou, _suppression, _classes, _frame, _ties, _odd_input, _scenes, _variants):
         group(builder)
     if setup.level == "head":
         for group in (_scores, _options, _shapes):
@@ -319,6 +319,35 @@ def _options(b: Builder) -> None:
         nm=2,
     )
     b.add("options/merge", 12, "merging", b.ranked([*pair, cell(12)]), role="scene", merge=True)
+
+
+def _variants(b: Builder) -> None:
+    nested = b.ranked([(20, 20, 220, 220), (30, 30, 70, 70), (210, 100, 290, 180)])
+    b.add(
+        "variants/ios", 15, "a union in place of the smaller area", nested, role="scene", overlap="ios", iou_thres=0.5
+    )
+    spread = b.ranked([cell(0), shifted(cell(0), 0.52), cell(12), shifted(cell(12), 0.7)])
+    b.add("variants/diou", 15, "no penalty for distance", spread, role="scene", overlap="diou", iou_thres=0.5)
+    if not b.head:
+        return
+    mixed = [Row(cell(0), 0.813), Row(cell(1), 0.613, 1), Row(cell(2), 0.513, 2)]
+    b.add("variants/threshold-per-class", 16, "one threshold for all", mixed, role="scene", conf_thres={1: 0.7, 2: 0.4})
+    stacked = b.ranked([_A, shifted(_A, b.over), _A], [2, 0, 1])
+    b.add("variants/class-groups", 17, "groups ignored, or all joined", stacked, role="scene", class_groups=[[0, 2]])
+    bar = (20, 95, 180, 105)
+    turned = [row._replace(extras=(angle,)) for row, angle in zip(b.ranked([bar] * 3), (0.7, -0.7, 0.71), strict=True)]
+    b.add("variants/rotated", 18, "upright bounds, or degrees", turned, role="scene", rotated=True, nm=1)
+    for method in ("gaussian", "linear"):
+        rows = b.ranked([cell(0), shifted(cell(0), 0.52), cell(12), cell(13)])
+        b.add(
+            f"variants/soft-{method}",
+            20,
+            "no new order after decaying",
+            rows,
+            role="scene",
+            soft=method,
+            conf_thres=0.05,
+        )
 
 
 def _shapes(b: Builder) -> None:

@@ -22,6 +22,7 @@ from nmsref.conformance.probes import Outcome
 from nmsref.conformance.results import summarise
 from nmsref.conformance.witnesses import fits, witnesses
 from nmsref.options import LAYOUTS
+from nmsref.tensors import Source
 
 USUAL_SHAPES = {"yolov5": (1, 25200, 85), "yolov8": (1, 84, 8400), "yolov8-rows": (1, 8400, 84)}
 SLOW = 1.5
@@ -45,6 +46,7 @@ class Request:
     data: Sequence[Path] = ()
     nm: int = 0
     search_seconds: float = 0
+    source: Source = field(default_factory=Source)
 
     def __post_init__(self) -> None:
         if unknown := set(self.allow) - set(FAULTS):
@@ -57,7 +59,12 @@ def check(port: Port, request: Request, progress: Progress = lambda *_: None) ->
     setup = _calibrate(port, declared, "layout" in request.declared or "layout" in port.offer)
     cases = fixed.build(setup) + [search.build(setup, name) for name in request.only if name.startswith("search/")]
     layout = setup.layout if setup.layout != "yolov5" else request.declared.get("layout")
-    cases += [case for path in request.data for case in user_data.cases_from(path, setup, layout, request.nm)]
+    unread = []
+    for path in request.data:
+        try:
+            cases += user_data.cases_from(path, setup, layout, request.nm, request.source)
+        except (ValueError, OSError) as error:
+            unread.append(str(error))
     cases = _named_apart(cases)
     if unknown := [name for name in request.only if not any(case.id.startswith(name) for case in cases)]:
         raise ValueError(f"no case is called {unknown[0]!r}; --json lists them all")
@@ -96,7 +103,7 @@ def check(port: Port, request: Request, progress: Progress = lambda *_: None) ->
         outcomes = {name: each for name, each in outcomes.items() if name.startswith(tuple(request.only))}
     shown = witnesses(outcomes, diagnosis, setup, run)
     notes = [f"The port reads the {setup.layout} layout; --layout says so."] * (setup.layout != declared.layout)
-    return summarise(port.name, setup, outcomes, diagnosis, shown, request.allow, notes)
+    return summarise(port.name, setup, outcomes, diagnosis, shown, request.allow, notes, unread)
 
 
 def _declared(port: Port, request: Request) -> Setup:

@@ -52,7 +52,7 @@ def diagnose(outcomes: Outcomes, precision: float) -> Diagnosis:
         and judgement.verdict != "error"
         and len(case.table) == 1
         and not diagnosis.blamed_for(name)
-        and not case.options.merge
+        and not (case.options.merge or case.options.features)
         and (
             case.role in ("probe", "advisory")
             or (failed and (case.role != "scene" or _affordable(case, answer.outputs[0])))

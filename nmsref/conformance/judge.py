@@ -68,11 +68,11 @@ def judge(case: Case, answer: Answer, precision: float = 0.0) -> Judgement:
 
 
 def _judge_image(case: Case, image: int, output: np.ndarray, precision: float) -> Judgement:
-    pool = gather(case, image)
-    if nonsense := _nonsense(case, pool, output):
+    if nonsense := _nonsense(case, output):
         return Judgement("error", f"returned {nonsense}")
-    if case.options.merge:
-        return _judge_merged(case, image, output)
+    if case.options.merge or case.options.features:
+        return _judge_by_equality(case, image, output)
+    pool = gather(case, image)
     judgement = _judge_pool(case, pool, output, precision)
     sound = np.isfinite(case.images[image]).all() and (pool.boxes[:, 2:] >= pool.boxes[:, :2]).all()
     if judgement.verdict == "wrong" and not sound:
@@ -81,10 +81,10 @@ def _judge_image(case: Case, image: int, output: np.ndarray, precision: float) -
     return judgement
 
 
-def _nonsense(case: Case, pool: Pool, output: np.ndarray) -> str | None:
+def _nonsense(case: Case, output: np.ndarray) -> str | None:
     if case.level == "boxes":
-        stray = output[~((output == output.round()) & (output >= -1) & (output < len(pool.rows)))]
-        return f"{stray[0]:g}, which is not an index into {len(pool.rows)} boxes" if len(stray) else None
+        stray = output[~((output == output.round()) & (output >= -1) & (output < case.table.shape[1]))]
+        return f"{stray[0]:g}, which is not an index into {case.table.shape[1]} boxes" if len(stray) else None
     if len(output) and output.shape[1] != 6 + case.options.nm:
         return f"rows of {output.shape[1]} values, not {6 + case.options.nm}"
     stray = output[:, 5][~((output[:, 5] == output[:, 5].round()) & (np.abs(output[:, 5]) < 1e6))]
@@ -258,11 +258,16 @@ def _foreign(case: Case, pool: Pool, output: np.ndarray, position: int) -> Judge
     return Judgement("wrong", f"{shown} is not a candidate: no row passes the thresholds with that box and class", 6)
 
 
-def _judge_merged(case: Case, image: int, output: np.ndarray) -> Judgement:
-    """Merged boxes cannot be matched to candidates, so this is only for cases without ties and clear of rounding."""
-    wanted = reference.detect(case.images[image], case.options)[0]
+def _judge_by_equality(case: Case, image: int, output: np.ndarray) -> Judgement:
+    """For merging and the variants, whose cases have no ties and are clear of rounding."""
+    table, options = case.images[image], case.options
+    if case.level == "boxes":
+        kept = reference.nms(table[:, :4], table[:, 4], options.iou_thres, table[:, 5], options.overlap)
+        right = np.array_equal(output, kept)
+        return Judgement("exact") if right else Judgement("wrong", f"the indices are not {kept.tolist()}", case.rule)
+    wanted = reference.detect(table, options)[0]
     if len(output) != len(wanted) or not np.allclose(
         output, wanted, rtol=1e-5, atol=2 * rounding_step(output[:, :4], 0).max(initial=0)
     ):
-        return Judgement("wrong", f"the merged rows differ from the reference's {len(wanted)}", 12)
+        return Judgement("wrong", f"the {len(output)} rows differ from the reference's {len(wanted)}", case.rule)
     return Judgement("exact") if np.array_equal(output[:, 4:], wanted[:, 4:]) else Judgement("valid", "rounding")

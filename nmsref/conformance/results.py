@@ -31,6 +31,7 @@ def summarise(
     witnesses: Mapping[str, Outcome],
     allow: Sequence[str] = (),
     notes: Sequence[str] = (),
+    unread: Sequence[str] = (),
 ) -> dict[str, Any]:
     answers = any(each.answer.outputs for each in outcomes.values())
     entries = [_entry(outcome, diagnosis, allow, answers) for outcome in outcomes.values()]
@@ -58,6 +59,7 @@ def summarise(
         "unexplained": [witness(each) for name, each in witnesses.items() if name not in FAULTS],
         "setup": asdict(setup),
         "notes": [*notes, *(f"{each['id']}, {each['why']}" for each in entries if each["why"].startswith(ODD))],
+        "unread": list(unread),
         "cases": entries,
     }
 
@@ -109,7 +111,9 @@ def witness(outcome: Outcome) -> dict[str, Any]:
     if case.level == "boxes":
         rows, inputs, objectness = np.arange(len(table)), table, None
         expected = table[
-            reference.nms(table[:, :4], table[:, 4], options.iou_thres, None if options.agnostic else table[:, 5])
+            reference.nms(
+                table[:, :4], table[:, 4], options.iou_thres, None if options.agnostic else table[:, 5], options.overlap
+            )
         ]
         actual = None if actual is None else np.vstack([table, np.zeros(6)])[actual.astype(int)]
     else:
@@ -118,7 +122,7 @@ def witness(outcome: Outcome) -> dict[str, Any]:
             options._replace(conf_thres=0.0, multi_label=True, classes=None) if case.size <= ROWS_SHOWN else options
         )
         found = reference.candidates(table, lenient)
-        rows, inputs = found.rows, np.column_stack([found.boxes, found.scores, found.classes])
+        rows, inputs = found.rows, np.column_stack([found.boxes[:, :4], found.scores, found.classes])
         objectness = table[rows, 4] if options.layout == "yolov5" else None
         expected = reference.detect(table, options)[0]
 
@@ -151,4 +155,4 @@ def status(result: Mapping[str, Any], strict: bool = False) -> int:
         return 2
     if any(known.values()) if known is not None else counts.keys() & {*FAILING, *["valid"] * strict}:
         return 1
-    return 2 if "inconclusive" in counts else 0
+    return 2 if "inconclusive" in counts or result["unread"] else 0

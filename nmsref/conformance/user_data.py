@@ -6,20 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from nmsref import arrays, files, reference
+from nmsref import reference
 from nmsref.conformance.builder import Builder
 from nmsref.conformance.case import Case, Setup
 from nmsref.options import resolve
+from nmsref.tensors import Source, read_prediction
 
 
-def cases_from(path: Path, setup: Setup, layout: str | None, nm: int = 0) -> list[Case]:
+def cases_from(path: Path, setup: Setup, layout: str | None, nm: int = 0, source: Source = Source()) -> list[Case]:  # noqa: B008
     """One case per image of a saved head. A box-level port is given the image's candidates."""
-    prediction = files.read_prediction(path)
-    try:
-        options = resolve(prediction.shape, setup.conf_thres, nm=nm, layout=layout, profile=setup.profile)
-        prediction = arrays.to_numpy(arrays.floats("the prediction", prediction)).astype(np.float32)
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"{path}: {error}") from error
+    prediction = read_prediction(path, source, nm=nm, layout=layout, profile=setup.profile).astype(np.float32)
+    options = resolve(prediction.shape, setup.conf_thres, nm=nm, layout=layout, profile=setup.profile)
     builder = Builder(setup)
     for number, image in enumerate(prediction):
         if setup.level == "boxes":

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nmsref import files
+from nmsref import files, tensors
 from nmsref.conformance import cases as fixed
 from nmsref.conformance.case import Answer, Case, Setup
 from nmsref.conformance.ports.command import request
@@ -97,13 +97,13 @@ def read(folder: Path) -> tuple[Setup, list[Case]]:
         name: tuple(each) if isinstance(each, list) else each for name, each in document["setup"].items()
     }
     setup = Setup(**fields)
-    tables = files.read_arrays(folder / "cases.npz")
+    tables = tensors.open_tensors(folder / "cases.npz")
     return setup, [
         Case(
             each["id"],
             each["rule"],
             each["catches"],
-            tables[each["id"].replace("/", "--")],
+            tables[each["id"].replace("/", "--")](),
             Options(**each["options"]),
             setup.level,
             each["role"],
@@ -134,8 +134,8 @@ def _read_log(path: Path, width: int) -> dict[str, np.ndarray]:
     """Lines `nmsref NAME VALUES...`, closed by `nmsref NAME end`, among any others."""
     results: dict[str, np.ndarray] = {}
     open_rows: list[list[float]] = []
-    current = None
-    for number, line in enumerate(path.read_text("utf-8-sig", errors="replace").splitlines(), 1):
+    current, data = None, path.read_bytes()
+    for number, line in enumerate(data.decode(json.detect_encoding(data), "replace").splitlines(), 1):
         if found := re.search(r"\bnmsref (\S+--\S+) (.+)", line):
             name, values = found[1], found[2].replace(",", " ").split()
             open_rows, current = open_rows if name == current else [], name

@@ -19,7 +19,7 @@ UNEXPLAINED_SHOWN = 5
 def fits(outcome: Outcome, switches: Switches, setup: Setup) -> bool:
     """Whether a wrong answer is the one that these faults predict."""
     case, answer, judgement = outcome
-    if not answer.outputs or judgement.verdict != "wrong" or not switches:
+    if not answer.outputs or judgement.verdict != "wrong" or not switches or case.options.features:
         return False
     return not miss(case, observe(case, answer.outputs[0], setup.precision), switches)
 

@@ -107,6 +107,8 @@ def show(console: Console, result: Document) -> None:
             )
     for note in result["notes"]:
         say(note)
+    for problem in result["unread"]:
+        say(f"Not read: {problem}", style="red")
     for kind, names in result.get("known_failures", {}).items():
         if names:
             say(f"Known failures, {kind}: {', '.join(names)}. --update-known rewrites the list.", style="red")

@@ -11,7 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from nmsref.files import COLUMNS, Image, replacing
+from nmsref.files import Image, replacing
 
 PLOTTED_IMAGES = 16
 LABELLED_BOXES = 40
@@ -26,12 +26,20 @@ def print_table(console: Console, image: Image, limit: int) -> None:
     console.print(title(image), style="bold", soft_wrap=True)
     if not len(image.detections) or not limit:
         return
-    table = Table(*(Column(name, justify="right") for name in (*COLUMNS, "row")), box=box.SIMPLE_HEAD, show_edge=False)
+    table = Table(
+        *(Column(name, justify="right") for name in (*image.columns[:6], *["angle"] * image.rotated, "row")),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+    )
     shown = image.detections[:limit]
     digits = 4 if (np.abs(shown[:, :4]) < 2).all() else 1  # Coordinates in 0..1 need more.
     for values, row in zip(shown, image.rows, strict=False):
         table.add_row(
-            *(f"{corner:.{digits}f}" for corner in values[:4]), f"{values[4]:.3f}", f"{values[5]:.0f}", str(row)
+            *(f"{corner:.{digits}f}" for corner in values[:4]),
+            f"{values[4]:.3f}",
+            f"{values[5]:.0f}",
+            *[f"{values[-1]:.3f}"] * image.rotated,
+            str(row),
         )
     console.print(table)
     if len(image.detections) > limit:
@@ -44,7 +52,10 @@ def plot(path: Path, images: Sequence[Image], candidates: Sequence[np.ndarray]) 
     from matplotlib.figure import Figure
 
     def outlines(rows: np.ndarray) -> np.ndarray:
-        return rows[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+        if not images[0].rotated:
+            return rows[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+        offsets = (rows[:, None, 2:4] * [[-1, -1], [1, -1], [1, 1], [-1, 1]]) @ [0.5, 0.5j] * np.exp(1j * rows[:, -1:])
+        return rows[:, None, :2] + np.stack([offsets.real, offsets.imag], axis=2)
 
     columns = max(1, math.ceil(len(images) ** 0.5))
     lines = max(1, math.ceil(len(images) / columns))

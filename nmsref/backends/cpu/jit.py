@@ -12,6 +12,8 @@ from nmsref.backends.disk_cache import jit_cached
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_COMPILED: list[Any] = []
+"""Keeps the machine code behind each entry point alive."""
 
 
 def stage(function: F) -> F:
@@ -38,15 +40,17 @@ class Kernel(dict[Any, Callable[..., Any]]):
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.dispatcher = jit_cached(numba.njit, function, nogil=True, **_OPTIONS)
+        self.function = function
         self.expanded = expanded(function)
 
     def __missing__(self, key: Any) -> Callable[..., Any]:
         if numba.config.DISABLE_JIT:
-            return np.errstate(all="ignore")(self.dispatcher)
+            return np.errstate(all="ignore")(self.function)
 
         def compile_and_call(*arguments: Any) -> Any:
-            self[key] = self.dispatcher.compile(tuple(map(_type, arguments)))
+            dispatcher = jit_cached(numba.njit, self.function, key, nogil=True, **_OPTIONS)
+            self[key] = dispatcher.compile(tuple(map(_type, arguments)))
+            _COMPILED.append(dispatcher)
             return self[key](*arguments)
 
         return compile_and_call

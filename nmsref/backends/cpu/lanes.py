@@ -183,10 +183,22 @@ _binary(operator.mul, ir.IRBuilder.fmul)
 _binary(operator.truediv, ir.IRBuilder.fdiv)
 _binary(operator.and_, None, ir.IRBuilder.and_)
 _binary(operator.or_, None, ir.IRBuilder.or_)
-_binary(overlap.mul, ir.IRBuilder.fmul)
-_binary(overlap.larger, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-_binary(overlap.smaller, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 _comparison(operator.gt, ">")
 _comparison(operator.lt, "<")
 _comparison(operator.eq, "==")
 _comparison(operator.ne, "!=")
+
+
+def _on_scalars(function: Any, operation: Any) -> None:
+    @primitive(function, lambda left, _: left, types.Float, types.Float)
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return operation(builder, *arguments)
+
+
+for _function, _operation in {
+    overlap.mul: ir.IRBuilder.fmul,
+    overlap.larger: lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b),
+    overlap.smaller: lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b),
+}.items():
+    _binary(_function, _operation)
+    _on_scalars(_function, _operation)

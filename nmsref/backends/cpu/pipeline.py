@@ -9,10 +9,11 @@ from nmsref.backends.cpu.gather import gather
 from nmsref.backends.cpu.jit import Kernel, expanded
 from nmsref.backends.cpu.select import Arrays, Selection, select_planes, select_planes_multi_label, select_rows
 from nmsref.backends.cpu.suppress import suppress
+from nmsref.backends.cpu.table import Comparison
 
 Result = tuple[np.ndarray, np.ndarray]
-Suppression = tuple[bool, float, float, int, int]
-"""`agnostic`, the class offset, the IoU threshold, `max_nms` and `max_det`."""
+Suppression = tuple[bool, Comparison, int, int]
+"""`agnostic`, how boxes are compared, `max_nms` and `max_det`."""
 
 _rows, _planes, _planes_multi_label = select_rows.expanded, select_planes.expanded, select_planes_multi_label.expanded
 _suppress, _gather = suppress.expanded, gather.expanded
@@ -21,8 +22,8 @@ _suppress, _gather = suppress.expanded, gather.expanded
 @expanded
 def _finish(image: np.ndarray, planar: bool, first: int, nm: int, found: Arrays, suppression: Suppression) -> Result:
     boxes, scores, classes, rows = found
-    agnostic, offset, threshold, max_nms, max_det = suppression
-    kept = _suppress(boxes, scores, classes[:0] if agnostic else classes, offset, threshold, max_nms, max_det)
+    agnostic, comparison, max_nms, max_det = suppression
+    kept = _suppress(boxes, scores, classes[:0] if agnostic else classes, comparison, max_nms, max_det)
     return _gather(image, planar, first == 5, nm, kept, boxes, scores, classes, rows)
 
 

@@ -17,12 +17,14 @@ from nmsref.backends.cpu.spans import Span, cast, part, span
 from nmsref.backends.cpu.table import (
     CLASS_BINS,
     DEAD,
+    Comparison,
     Scene,
     Table,
     fill,
     overlapping,
     place_by_cell,
     place_by_class,
+    pruning,
     ranked_table,
     work_space,
 )
@@ -72,7 +74,8 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
                 _strike(table, place + 1, stop, box_at(table.boxes, place), group, limit)
         return kept
 
-    grid = place_by_cell(table, threshold, room)
+    least_iou = pruning(table, threshold)
+    grid = place_by_cell(table, least_iou, room)
     fill(table, room)
     for rank in range(count):
         place = int64(room.places[rank])
@@ -83,17 +86,18 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
             if kept == cap:
                 break
             box = box_at(room.table.boxes, place)
-            for run in range(0, find_runs(grid, box, group, threshold, room.runs), 2):
+            for run in range(0, find_runs(grid, box, group, least_iou, room.runs), 2):
                 _strike(room.table, int64(room.runs[run]), int64(room.runs[run + 1]), box, group, limit)
     return kept
 
 
 @Kernel
 def suppress(
-    boxes: np.ndarray, scores: np.ndarray, classes: np.ndarray, offset: float, threshold: float, max_nms: int, cap: int
+    boxes: np.ndarray, scores: np.ndarray, classes: np.ndarray, comparison: Comparison, max_nms: int, cap: int
 ) -> np.ndarray:
-    """The indices kept, best first. `classes` is int32 and not negative; `threshold` is exact in the boxes' dtype."""
-    scene = Scene(span(boxes), span(classes), offset)
+    """The indices kept, best first. `classes` is int32 and not negative."""
+    measure, threshold, offset = comparison
+    scene = Scene(span(boxes), span(classes), offset, measure)
     front, rest = key_space(len(scores)), work_space(len(scores), scene.boxes)
     arena = np.empty(front + rest, np.int64)
     keys, scratch = span(arena), part(span(arena), front, rest)

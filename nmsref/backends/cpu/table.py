@@ -10,12 +10,15 @@ from nmsref.backends.cpu.jit import inline, stage
 from nmsref.backends.cpu.lanes import WIDTH, Lanes, load, load_boxes, splat, store
 from nmsref.backends.cpu.rank import INDEX_MASK, counting_sort, sort_space
 from nmsref.backends.cpu.spans import Span, cast, item_size, part, retyped
-from nmsref.backends.overlap import iou
+from nmsref.backends.overlap import IOS, overlap
 
 DEAD = -1
 """In place of a group: padding, or a candidate that is suppressed."""
 
 CLASS_BINS = 128
+
+Comparison = tuple[int, float, float]
+"""The overlap measure, its threshold (exact in the boxes' dtype), and the class offset."""
 
 
 class Scene(NamedTuple):
@@ -26,6 +29,7 @@ class Scene(NamedTuple):
     """Empty if classes do not matter."""
     offset: float
     """If not 0, classes are moved apart by this much and form one group."""
+    measure: int
 
 
 class Table(NamedTuple):
@@ -33,6 +37,7 @@ class Table(NamedTuple):
 
     boxes: Span
     groups: Span
+    measure: int
 
 
 class Room(NamedTuple):
@@ -63,21 +68,21 @@ def work_space(count: int, boxes: Span) -> int:
 
 
 @inline
-def _empty_table(scratch: Span, count: int, like: Span) -> Table:
-    padded = count + WIDTH
+def _empty_table(scratch: Span, count: int, scene: Scene) -> Table:
+    padded, like = count + WIDTH, scene.boxes
     boxes = part(retyped(scratch, cast(0, like)), 0, 4 * padded)
     groups = part(retyped(scratch, np.int32(0)), padded * item_size(like), padded)
     store(groups, count, splat(np.int32(DEAD)))
     for column in range(4):  # Leftover bits could be subnormal numbers, which are slow.
         store(boxes, 4 * count + column * WIDTH, splat(cast(0, like)))
-    return Table(boxes, groups)
+    return Table(boxes, groups, scene.measure)
 
 
 @stage
 def ranked_table(scene: Scene, keys: Span, scratch: Span) -> tuple[Table, Room]:
     """The candidates that `keys` name, in that order, and the rest of the scratch space."""
     count = len(keys)
-    table = _empty_table(scratch, count, scene.boxes)
+    table = _empty_table(scratch, count, scene)
     for rank in range(count):
         index = keys[rank] & INDEX_MASK
         x1, y1, x2, y2 = box_at(scene.boxes, index)
@@ -89,7 +94,7 @@ def ranked_table(scene: Scene, keys: Span, scratch: Span) -> tuple[Table, Room]:
         table.groups[rank] = group
 
     used, edge_count = _table_space(count, scene.boxes), _edge_space(count)
-    second = _empty_table(part(scratch, used, used), count, scene.boxes)
+    second = _empty_table(part(scratch, used, used), count, scene)
     rest = retyped(part(scratch, 2 * used, len(scratch) - 2 * used), np.int32(0))
     runs = part(rest, count + edge_count, run_space(count))
     return table, Room(second, part(rest, 0, count), part(rest, count, edge_count), runs)
@@ -121,6 +126,12 @@ def place_by_class(ranked: Table, room: Room) -> int:
 
 
 @inline
+def pruning(table: Table, threshold: float) -> float:
+    """An IoU that every pair over `threshold` exceeds. DIoU is at most the IoU; IoS only says that they meet."""
+    return 0.0 if table.measure == IOS else threshold
+
+
+@inline
 def place_by_cell(ranked: Table, threshold: float, room: Room) -> Grid:
     return build(ranked.boxes, ranked.groups, threshold, room.places, part(room.edges, 0, grid_space(len(room.places))))
 
@@ -129,4 +140,6 @@ def place_by_cell(ranked: Table, threshold: float, room: Room) -> Grid:
 def overlapping(table: Table, start: int, box: tuple[Any, Any, Any, Any], group: int, threshold: Any) -> Lanes:
     """Which of the 16 boxes from `start` are in `group` and overlap `box` above the threshold."""
     winner = splat(box[0]), splat(box[1]), splat(box[2]), splat(box[3])
-    return (iou(winner, load_boxes(table.boxes, 4 * start)) > threshold) & (load(table.groups, start) == group)
+    return (overlap(table.measure, winner, load_boxes(table.boxes, 4 * start)) > threshold) & (
+        load(table.groups, start) == group
+    )

@@ -15,6 +15,7 @@ from nmsref.options import Options
 class CudaBackend(Backend):
     arrays = "any"
     dtypes = ("float32",)
+    features = ("overlap",)
 
     def __init__(self) -> None:
         if problem := _problem():
@@ -26,8 +27,8 @@ class CudaBackend(Backend):
     def detect(self, prediction: Any, options: Options) -> tuple[list[Any], list[Any]]:
         return self._pipeline.detect(prediction, options)
 
-    def nms(self, boxes: Any, scores: Any, iou_thres: float, classes: Any | None) -> Any:
-        return self._pipeline.nms(boxes, scores, iou_thres, classes)
+    def nms(self, boxes: Any, scores: Any, iou_thres: float, classes: Any | None, overlap: str = "iou") -> Any:
+        return self._pipeline.nms(boxes, scores, iou_thres, classes, overlap)
 
 
 def _problem() -> str | None:

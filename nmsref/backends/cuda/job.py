@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from nmsref.backends.cuda.target import WORD, as_array, cuda, device, float32, int64
-from nmsref.backends.overlap import iou, mul
+from nmsref.backends.overlap import IOU, mul, overlap
 
 INDEX_BITS = 31
 INDEX_MASK = (1 << INDEX_BITS) - 1
@@ -52,6 +52,7 @@ class Job(NamedTuple):
     iou_thres: float
     separate: int
     """Whether classes form groups."""
+    measure: int = IOU
     head: int = 0
     encoding: int = FLOAT32
     image_stride: int = 0
@@ -139,7 +140,7 @@ def put_box(boxes: Any, start: int, box: Box) -> None:
 
 
 @device
-def overlapping(box: Box, group: int, boxes: Any, groups: Any, start: int, count: int, threshold: Any) -> int:
+def overlapping(job: Job, box: Box, group: int, boxes: Any, groups: Any, start: int, count: int, threshold: Any) -> int:
     """Bit i says whether box `start + i` is in `group` and overlaps `box` above the threshold, for i below `count`.
 
     A whole `WORD` of boxes must be readable.
@@ -156,7 +157,7 @@ def overlapping(box: Box, group: int, boxes: Any, groups: Any, start: int, count
     while waiting:
         step = int64(cuda.ffs(np.uint32(waiting))) - 1
         waiting &= waiting - 1
-        if not iou(box, box_at(boxes, start + step)) > threshold:
+        if not overlap(job.measure, box, box_at(boxes, start + step)) > threshold:
             hits ^= 1 << step
     return hits
 

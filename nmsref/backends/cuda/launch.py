@@ -70,7 +70,7 @@ def _context(device: int) -> Any:
 @cache
 def _compiled(wanted: Kernel, device: int) -> tuple[Any, Any]:
     """The driver's handle, and the object that keeps it loaded."""
-    dispatcher = jit_cached(numba.cuda.jit, wanted.function, launch_bounds=wanted.launch_bounds)
+    dispatcher = jit_cached(numba.cuda.jit, wanted.function, device, launch_bounds=wanted.launch_bounds)
     compiled = dispatcher.compile(signature())
     return driver.CUfunction(int(compiled.library.get_cufunc().handle)), compiled
 

@@ -100,7 +100,7 @@ def merge(job: Job, _: int) -> None:
         put_box(boxes, 4 * thread, other)
         cuda.syncthreads()
         for offset in range(0, min(found - first, THREADS) if active else 0, WORD):
-            hits = overlapping(box, group, boxes, groups, offset, found - first - offset, job.merge_thres)
+            hits = overlapping(job, box, group, boxes, groups, offset, found - first - offset, job.merge_thres)
             while hits:
                 key = keys[offset + int64(cuda.ffs(np.uint32(hits))) - 1]
                 hits &= hits - 1

@@ -17,7 +17,7 @@ from nmsref.backends.cuda.select import select
 from nmsref.backends.cuda.suppress import CHUNK_MASKS, CHUNK_SUMMARIES, compare_chunk, settle_chunk, suppress_alone
 from nmsref.backends.cuda.target import CHUNK, FAN_IN, KEY_BUDGET, LIGHT_THREADS, RUN, SLICES, THREADS, WORD
 from nmsref.errors import BackendError
-from nmsref.options import YOLOV5_MERGE_LIMIT, Options
+from nmsref.options import OVERLAPS, YOLOV5_MERGE_LIMIT, Options
 
 MAX_IMAGES = 65535
 """The height of a grid of blocks."""
@@ -59,6 +59,7 @@ def detect(prediction: Any, options: Options) -> tuple[list[Any], list[Any]]:
             "row_count": row_count,
             "iou_thres": threshold,
             "separate": not (options.agnostic or options.class_offset),
+            "measure": OVERLAPS.index(options.overlap),
             "head": True,
             "encoding": encoding,
             "image_stride": image_stride,
@@ -91,7 +92,7 @@ def detect(prediction: Any, options: Options) -> tuple[list[Any], list[Any]]:
         return detections, memory.split(outcome.rows, outcome.room, outcome.kept)
 
 
-def nms(boxes: Any, scores: Any, iou_thres: float, classes: Any | None) -> Any:
+def nms(boxes: Any, scores: Any, iou_thres: float, classes: Any | None, overlap: str) -> Any:
     _encoding(boxes), _encoding(scores)
     if len(scores) > INDEX_MASK:
         raise BackendError(f"the cuda backend takes at most {INDEX_MASK} boxes, got {len(scores)}")
@@ -99,7 +100,11 @@ def nms(boxes: Any, scores: Any, iou_thres: float, classes: Any | None) -> Any:
     with memory.stream:
         boxes, scores = memory.place(boxes, "float32"), memory.place(scores, "float32")
         given = _inputs(memory, boxes) | {"scores": memory.address(scores), "row_count": len(scores)}
-        given |= {"iou_thres": round_down(iou_thres), "separate": classes is not None}
+        given |= {
+            "iou_thres": round_down(iou_thres),
+            "separate": classes is not None,
+            "measure": OVERLAPS.index(overlap),
+        }
         if classes is not None:
             classes = memory.place(classes, "int64")
             given["classes"] = memory.address(classes)

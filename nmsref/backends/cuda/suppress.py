@@ -65,6 +65,7 @@ def suppress_alone(job: Job, _: int) -> None:
                     hits = int64(0)
                     for first in range(word * WORD, kept, TILE):
                         hits |= overlapping(
+                            job,
                             box,
                             group,
                             job.kept_boxes,
@@ -77,7 +78,7 @@ def suppress_alone(job: Job, _: int) -> None:
                         note_earlier_keeper(overlaps, place)
                     else:
                         better = place - word * WORD
-                        hits = overlapping(box, group, boxes, groups, word * WORD, better, job.iou_thres)
+                        hits = overlapping(job, box, group, boxes, groups, word * WORD, better, job.iou_thres)
                         note_mask(overlaps, place, word, hits)
 
             kept = settle(job, image, overlaps, ranked, start, size, kept)
@@ -123,7 +124,7 @@ def compare_chunk(job: Job, start: int) -> None:
         if place < size:
             for offset in range(0, LIGHT_THREADS, WORD):
                 count = place - first - offset if in_chunk else WORD
-                hits = overlapping(box, group, boxes, groups, offset, count, job.iou_thres)
+                hits = overlapping(job, box, group, boxes, groups, offset, count, job.iou_thres)
                 if in_chunk:
                     note_mask(overlaps, place, (first + offset) // WORD, hits)
                 elif hits:

@@ -18,15 +18,21 @@ import numpy as np
 import nmsref
 from nmsref import backends
 from nmsref.conformance.ports import libraries
+from nmsref.options import FEATURES
 
 HEAD_OPTIONS = {
     "conf_thres": r"(conf|confidence|score|obj)(_?thr\w*)?|min_(conf|score)\w*",
-    "iou_thres": r"(iou|nms|overlap|nms_iou)(_?thr\w*)?",
+    "iou_thres": r"(iou|nms|nms_iou)(_?thr\w*)?|overlap_?thr\w*",
     "agnostic": r"(class_)?agnostic(_nms)?",
     "max_det": r"max_(dets?|detections)",
     **{name: name for name in ("multi_label", "classes", "labels", "max_nms", "nm", "merge", "layout", "profile")},
+    **{name: name for name in ("overlap", "rotated", "soft", "sigma", "class_groups")},
 }
-BOX_OPTIONS = {"iou_thres": r"(iou|nms|overlap)(_?thr\w*)?|thr\w*", "idxs": r"idxs|labels|classes|class_ids|cls"}
+BOX_OPTIONS = {
+    "iou_thres": r"(iou|nms)(_?thr\w*)?|(overlap_?)?thr\w*",
+    "overlap": "overlap",
+    "idxs": r"idxs|labels|classes|class_ids|cls",
+}
 """For each option, the parameter names that are taken to mean it."""
 
 
@@ -50,7 +56,10 @@ def backend_named(target: str) -> str | None:
 def resolve(target: str) -> Callee:
     if backend := backend_named(target):
         nmsref.non_max_suppression(np.zeros((1, 1, 6), np.float32), backend=backend)  # If it cannot run, say so now.
-        return from_function(partial(nmsref.non_max_suppression, backend=backend))
+        callee = from_function(partial(nmsref.non_max_suppression, backend=backend))
+        features = FEATURES if backend == "auto" else backends.load(backend).features
+        callee.offer["supports"] = (*(each for each in callee.offer["supports"] if each not in FEATURES), *features)
+        return callee
     if target in libraries.LIBRARIES:
         library = libraries.LIBRARIES[target]()
         offer, bind, _ = from_function(library.call)
@@ -95,6 +104,11 @@ def from_function(function: Callable[..., Any]) -> Callee:
     meanings += [
         next((option for option, pattern in known.items() if re.fullmatch(pattern, name)), None)
         for name in names[len(inputs) :]
+    ]
+    # A parameter called `overlap` is the measure only if its default is one; otherwise it is a threshold.
+    meanings = [
+        None if meaning == "overlap" and not isinstance(each.default, str) else meaning
+        for each, meaning in zip(parameters, meanings, strict=True)
     ]
     # Whatever they are called, the thresholds come right after the input.
     for position, option in enumerate(["iou_thres"] if boxes else ["conf_thres", "iou_thres"], len(inputs)):

@@ -1,0 +1,184 @@
+"""The variants: every backend against the reference, and the reference against other people's code."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import assert_same, assert_same_results, box_inputs, calls, detect, expected
+
+import nmsref
+from nmsref import backends, reference, reference_variants, scenes
+from nmsref.conformance.strategies import generators, iou_thresholds
+from nmsref.options import LAYOUTS, resolve
+
+measures = st.sampled_from(["diou", "ios"])
+methods = st.sampled_from(["gaussian", "linear"])
+# Rotated overlaps agree to about 1e-12, so these keep clear of the ratios that whole numbers give.
+odd_thresholds = st.sampled_from([0.0, 0.1013, 0.4517, 0.7019, 1.0])
+
+
+def needs(backend, feature):
+    if feature not in backends.load(backend).features:
+        pytest.skip(f"{backend} lacks {feature}")
+
+
+def test_a_backend_that_lacks_a_variant_says_so(backend):
+    prediction = np.ones((1, 2, 8), np.float32)
+    asking = {"overlap": {"overlap": "ios"}, "rotated": {"rotated": True}, "soft": {"soft": "linear"}}
+    asking |= {"class_thres": {"conf_thres": {1: 0.5}}, "class_groups": {"class_groups": [[0, 1]]}}
+    for feature, options in asking.items():
+        if feature in backends.load(backend).features:
+            assert len(detect(backend, prediction, **options)[0][0]) == 1
+        else:
+            with pytest.raises(nmsref.BackendError, match=f"lacks {feature}"):
+                detect(backend, prediction, **options)
+
+
+@given(st.data(), iou_thresholds, measures)
+def test_overlap_on_boxes(backend, max_boxes, draws, threshold, overlap):
+    needs(backend, "overlap")
+    boxes, scores, classes = draws.draw(box_inputs(backend, max_boxes))
+    wanted = reference.nms(boxes, scores, threshold, None, overlap)
+    assert_same(nmsref.nms(boxes, scores, threshold, overlap=overlap, backend=backend), wanted)
+    wanted = reference.nms(boxes, scores, threshold, classes, overlap)
+    assert_same(nmsref.batched_nms(boxes, scores, classes, threshold, overlap=overlap, backend=backend), wanted)
+
+
+@given(st.data(), measures)
+def test_overlap_in_the_pipeline(backend, max_boxes, draws, overlap):
+    needs(backend, "overlap")
+    prediction, options = draws.draw(calls(backend, max_boxes))
+    options["overlap"] = overlap
+    assert_same_results(detect(backend, prediction, **options), expected(prediction, **options), options["merge"])
+
+
+@given(st.data(), generators)
+def test_thresholds_and_groups_by_class(backend, max_boxes, draws, rng):
+    needs(backend, "class_groups")
+    prediction, options = draws.draw(calls(backend, max_boxes))
+    count = resolve(prediction.shape, nm=options["nm"], layout=options["layout"]).head_size(prediction.shape)[1]
+    options["conf_thres"] = rng.choice([0.1, 0.25, 0.5], count)
+    options["class_groups"] = np.array_split(rng.permutation(count)[: rng.integers(count + 1)], 2)
+    assert_same_results(detect(backend, prediction, **options), expected(prediction, **options), options["merge"])
+
+
+@given(st.data(), methods, iou_thresholds, st.sampled_from([0.0, 0.001, 0.25]))
+def test_soft_nms(backend, max_boxes, draws, method, threshold, floor):
+    needs(backend, "soft")
+    boxes, scores, _ = draws.draw(box_inputs(backend, min(max_boxes, 500)))
+    options = {"method": method, "iou_threshold": threshold, "score_threshold": floor}
+    with np.errstate(all="ignore"):
+        kept, decayed = nmsref.soft_nms(boxes, scores, **options, backend=backend)
+    wanted, wanted_scores = nmsref.soft_nms(boxes, scores, **options, backend="reference")
+    assert_same(kept, wanted)
+    np.testing.assert_allclose(decayed, wanted_scores, rtol=1e-6, atol=1e-44)
+    assert (decayed[1:] <= decayed[:-1]).all()
+
+
+@given(st.data(), methods, st.sampled_from(["iou", "ios", "diou"]))
+def test_soft_in_the_pipeline(backend, max_boxes, draws, method, overlap):
+    needs(backend, "soft")
+    prediction, options = draws.draw(calls(backend, min(max_boxes, 257)))
+    options |= {"soft": method, "merge": False, "overlap": overlap}
+    (found, rows), (wanted, wanted_rows) = detect(backend, prediction, **options), expected(prediction, **options)
+    np.testing.assert_equal(rows, wanted_rows)
+    for actual, right in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(actual, right, rtol=1e-6)
+
+
+@given(generators, st.sampled_from(list(scenes.ARRANGEMENTS)), st.sampled_from([0, 1, 9, 60, 400]), odd_thresholds)
+def test_nms_rotated(backend, rng, arrangement, count, threshold):
+    needs(backend, "rotated")
+    with np.errstate(all="ignore"):
+        boxes = scenes.turned(rng, scenes.ARRANGEMENTS[arrangement](rng, count)).astype(np.float32)
+    scores = rng.random(count, np.float32).round(2)
+    wanted = nmsref.nms_rotated(boxes, scores, threshold, backend="reference")
+    assert_same(nmsref.nms_rotated(boxes, scores, threshold, backend=backend), wanted)
+
+
+def oriented_head(rng, layout, scale=1):
+    table = scenes.head(rng, "yolov5" if layout == "yolov5" else "yolov8-rows", rows=300, classes=4, objects=6)
+    table = np.column_stack([table, rng.normal(0.4, 0.25, len(table))]).astype(np.float32)
+    table[:, :4] *= scale
+    return (table.T if layout == "yolov8" else table)[None].copy()
+
+
+@given(generators, st.sampled_from(LAYOUTS), st.sampled_from(["default", "ultralytics"]), odd_thresholds, st.booleans())
+def test_rotated_heads(backend, rng, layout, profile, threshold, agnostic):
+    needs(backend, "rotated")
+    prediction = oriented_head(rng, layout, rng.choice([1, 1, 1 / 640]))
+    options = {"rotated": True, "layout": layout, "profile": profile, "iou_thres": threshold, "agnostic": agnostic}
+    options |= {
+        "conf_thres": 0.02,
+        "multi_label": True,
+        "max_det": rng.choice([5, 300]),
+        "max_nms": rng.choice([40, 9999]),
+    }
+    assert_same_results(detect(backend, prediction, **options), expected(prediction, **options))
+
+
+@pytest.mark.parametrize("threshold", [0.3, 0.7])
+def test_rotated_heads_agree_with_ultralytics(threshold):
+    theirs = pytest.importorskip("ultralytics.utils.nms").non_max_suppression
+    import torch
+
+    for seed in range(10):
+        head = torch.from_numpy(oriented_head(np.random.default_rng(seed), "yolov8"))
+        [wanted] = theirs(head.clone(), 0.02, threshold, nc=4, rotated=True)
+        assert torch.equal(
+            nmsref.non_max_suppression(head, 0.02, threshold, rotated=True, profile="ultralytics")[0], wanted
+        )
+
+
+def test_rotated_overlap_agrees_with_shapely():
+    shapely = pytest.importorskip("shapely")
+
+    def outline(x, y, width, height, angle):
+        upright = shapely.box(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+        return shapely.affinity.rotate(upright, angle, use_radians=True)
+
+    rng, box = np.random.default_rng(0), np.array([10, 20, 8, 4, 0.3])
+    same, contained, quarter_turn = box, box * [1, 1, 0.5, 0.5, 1], [10, 20, 4, 8, 0.3 + np.pi / 2]
+    touching = box + np.array([8 * np.cos(0.3), 8 * np.sin(0.3), 0, 0, 0])
+    near_parallel = [box + np.array([0.5, 0.2, 0, 0, 10.0**-power]) for power in range(1, 16)]
+    others = np.vstack([same, contained, quarter_turn, touching, near_parallel, box + rng.uniform(-3, 3, (300, 5))])
+    first = outline(*box)
+    wanted = [1, 0.25, 1, 0] + [
+        first.intersection(each).area / first.union(each).area for each in (outline(*row) for row in others[4:])
+    ]
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(reference_variants.polygon_iou(box, others), wanted, atol=1e-12)
+    for other, overlap in zip(others, wanted, strict=True):  # The kernel's overlap, seen through its decisions.
+        counts = [
+            len(nmsref.nms_rotated([box, other], [2.0, 1.0], np.clip(overlap + step, 0, 1))) for step in (-1e-9, 1e-9)
+        ]
+        assert counts == [1 if overlap > 1e-9 else 2, 2]
+
+
+def test_ios_agrees_with_supervision():
+    supervision = pytest.importorskip("supervision")
+    boxes, scores = scenes.clustered_boxes(np.random.default_rng(0), 800, spacing=50)
+    detections = supervision.Detections(boxes, confidence=scores, tracker_id=np.arange(800))
+    wanted = detections.with_nms(0.6, class_agnostic=True, overlap_metric=supervision.OverlapMetric.IOS).tracker_id
+    assert sorted(nmsref.nms(boxes, scores, 0.6, overlap="ios")) == wanted.tolist()
+
+
+def test_diou_agrees_with_torchvision():
+    ops = pytest.importorskip("torchvision.ops")
+    import torch
+
+    boxes, _ = scenes.clustered_boxes(np.random.default_rng(0), 200, spacing=30)
+    wanted = ops.distance_box_iou(torch.from_numpy(boxes), torch.from_numpy(boxes))
+    np.testing.assert_allclose([reference.diou(box, boxes) for box in boxes], wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize(("method", "code"), [("linear", 1), ("gaussian", 2)])
+def test_soft_nms_agrees_with_opencv(method, code):
+    cv2 = pytest.importorskip("cv2")
+    boxes, scores = scenes.clustered_boxes(np.random.default_rng(0), 300)
+    boxes = boxes.round()  # OpenCV takes whole pixels.
+    sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.int32)
+    wanted_scores, wanted = cv2.dnn.softNMSBoxes(sized, scores, 0.01, 0.3013, sigma=0.5, method=code)
+    kept, decayed = nmsref.soft_nms(boxes, scores, method=method, iou_threshold=0.3013, score_threshold=0.01)
+    assert kept.tolist() == wanted.tolist()
+    np.testing.assert_allclose(decayed, wanted_scores, rtol=1e-5)

@@ -1,0 +1,70 @@
+"""Listing the candidates that overlap one, for the stages that do more with them than strike them out."""
+
+from typing import NamedTuple
+
+from nmsref.backends.cpu.bitwise import int64, lowest_bit
+from nmsref.backends.cpu.grid import Grid, box_at, find_runs
+from nmsref.backends.cpu.jit import inline, stage
+from nmsref.backends.cpu.lanes import WIDTH, bits
+from nmsref.backends.cpu.rank import INDEX_MASK
+from nmsref.backends.cpu.spans import Span, cast, part
+from nmsref.backends.cpu.table import Scene, Table, fill, overlapping, place_by_cell, pruning, ranked_table, work_space
+
+
+class Index(NamedTuple):
+    table: Table
+    grid: Grid
+    runs: Span
+    threshold: float
+    place_of: Span
+    """By candidate; and `candidate_at` is its inverse."""
+    candidate_at: Span
+    seen_from: Span
+    found: Span
+
+
+@inline
+def index_space(scene: Scene) -> int:
+    """The int64 items of scratch space for `build_index`, which are also enough for sorting."""
+    total = len(scene.boxes) // 4
+    return 4 * total + work_space(total, scene.boxes)
+
+
+@stage
+def build_index(scene: Scene, keys: Span, threshold: float, scratch: Span) -> Index:
+    """Index the candidates that `keys` name, for overlaps above `threshold`."""
+    total = len(scene.boxes) // 4
+    place_of, candidate_at, seen_from = (
+        part(scratch, 0, total),
+        part(scratch, total, total),
+        part(scratch, 2 * total, total),
+    )
+    ranked, room = ranked_table(scene, keys, part(scratch, 4 * total, len(scratch) - 4 * total))
+    grid = place_by_cell(ranked, pruning(ranked, threshold), room)
+    fill(ranked, room)
+    for rank in range(len(keys)):
+        candidate, place = keys[rank] & INDEX_MASK, room.places[rank]
+        place_of[candidate], candidate_at[place], seen_from[rank] = place, candidate, -1
+    return Index(
+        room.table, grid, room.runs, threshold, place_of, candidate_at, seen_from, part(scratch, 3 * total, total)
+    )
+
+
+@stage
+def neighbours(index: Index, candidate: int) -> Span:
+    """The others in its group that overlap `candidate` above the threshold, each once. Ask once per candidate."""
+    table, place, count = index.table, index.place_of[candidate], 0
+    box, group, limit = box_at(table.boxes, place), table.groups[place], cast(index.threshold, table.boxes)
+    index.seen_from[place] = place
+    for run in range(0, find_runs(index.grid, box, group, pruning(table, index.threshold), index.runs), 2):
+        block = int64(index.runs[run])
+        while block < index.runs[run + 1]:
+            hits = bits(overlapping(table, block, box, group, limit))
+            while hits:
+                other = block + lowest_bit(hits)
+                hits &= hits - 1
+                index.found[count] = index.candidate_at[other]
+                count += index.seen_from[other] != place  # Runs may repeat a box.
+                index.seen_from[other] = place
+            block += WIDTH
+    return part(index.found, 0, count)

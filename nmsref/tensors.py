@@ -1,0 +1,294 @@
+"""Reading model outputs as people save them. docs/files.md lists the formats."""
+
+from __future__ import annotations
+
+import csv
+import json
+import math
+import pickle
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nmsref import arrays
+from nmsref.options import resolve
+
+MAX_BYTES = 2 << 30
+"""Of one tensor, or one unpacked archive."""
+MAX_TEXT_BYTES = 512 << 20
+SCORE_SLACK = 0.05
+"""Quantisation may put a probability this far outside 0..1."""
+
+Tensors = Mapping[str, Callable[[], np.ndarray]]
+"""The tensors in a file by key, each read when it is called."""
+
+
+class Source(NamedTuple):
+    """What the user says about their files."""
+
+    key: str | None = None
+    shape: tuple[int, ...] | None = None
+    dtype: str | None = None
+    scale: float | None = None
+    zero_point: float = 0
+    sigmoid: bool | None = None
+    """None refuses scores outside 0..1."""
+
+
+def expand(paths: Sequence[Path]) -> list[Path]:
+    """The paths, with each folder replaced by the tensor files in it."""
+    found = []
+    for path in paths:
+        inside = sorted(path.iterdir()) if path.is_dir() else None
+        inside = inside and [
+            each for each in inside if each.suffix.lower() in _READERS and not each.name.startswith(".")
+        ]
+        if inside == []:
+            raise ValueError(f"{path} holds no file that ends in {', '.join(_READERS)}")
+        found += inside or [path]
+    return found
+
+
+def read_prediction(path: Path, source: Source = Source(), **head: Any) -> np.ndarray:  # noqa: B008 - it is immutable
+    """The floating-point model output in a file, with its batch axis. `head` is `layout`, `nm` and the like."""
+    try:
+        prediction = _dequantised(_shaped(_chosen(open_tensors(path, source), source.key), source.shape), source)
+        return _with_probabilities(prediction, source.sigmoid, head)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def open_tensors(path: Path, source: Source = Source()) -> Tensors:  # noqa: B008
+    reader = _READERS.get(path.suffix.lower(), _raw if source.shape else None)
+    if reader is None:
+        raise ValueError(f"its format is not known: use {', '.join(_READERS)}, or give --shape to read raw values")
+    _limit(path.stat().st_size, MAX_TEXT_BYTES if reader in (_json, _text) else MAX_BYTES)
+    return {key: partial(_guarded, read) for key, read in _guarded(partial(reader, path, source)).items()}
+
+
+def _guarded(read: Callable[[], Any]) -> Any:
+    try:
+        return read()
+    except (EOFError, zipfile.BadZipFile, zlib.error, csv.Error, RuntimeError) as error:
+        raise ValueError(f"it is damaged or cut short ({str(error)[:200]})") from error
+    except MemoryError:
+        raise ValueError("there is not enough memory to read it") from None
+
+
+def _limit(size: int, limit: int = MAX_BYTES) -> None:
+    if size > limit:
+        raise ValueError(f"it takes {size / 2**20:,.0f} MiB, over the limit of {limit >> 20:,} MiB; split the batch")
+
+
+def _npy(path: Path, source: Source) -> Tensors:
+    return {"": partial(_npy_stream, partial(path.open, "rb"), path.stat().st_size)}
+
+
+def _npy_stream(opener: Callable[[], Any], size: int) -> np.ndarray:
+    _limit(size)
+    with opener() as stream:  # NumPy would allocate whatever the header claims before finding the file short.
+        first = np.lib.format.read_magic(stream) == (1, 0)
+        shape, _, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(
+            stream
+        )
+        if dtype.hasobject:
+            raise ValueError("it holds Python objects, which are never loaded; save a plain array")
+        if math.prod(shape) * dtype.itemsize > size:
+            raise ValueError(f"it is cut short: its header claims shape {shape} of {dtype}, but it has {size:,} bytes")
+        stream.seek(0)
+        return np.lib.format.read_array(stream)
+
+
+def _npz(path: Path, source: Source) -> Tensors:
+    def read(member: zipfile.ZipInfo) -> np.ndarray:
+        with zipfile.ZipFile(path) as archive:
+            return _npy_stream(partial(archive.open, member), member.file_size)
+
+    with zipfile.ZipFile(path) as archive:
+        return {member.filename.removesuffix(".npy"): partial(read, member) for member in archive.infolist()}
+
+
+def _torch(path: Path, source: Source) -> Tensors:
+    try:
+        import torch
+    except ImportError:
+        raise ValueError("reading it needs torch; install nmsref with its [torch] extra") from None
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            _limit(sum(member.file_size for member in archive.infolist()))
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, IndexError, KeyError):
+        raise ValueError(
+            "it holds more than tensors, and code is never loaded; save the model's output alone"
+        ) from None
+
+    def read(tensor: Any) -> np.ndarray:
+        _limit(tensor.numel() * tensor.element_size())
+        return arrays.to_numpy(tensor.dequantize() if tensor.is_quantized else tensor)
+
+    return {key: partial(read, value) for key, value in _leaves(saved, (dict, list, tuple)) if torch.is_tensor(value)}
+
+
+def _leaves(value: Any, containers: tuple[type, ...], key: str = "") -> Iterator[tuple[str, Any]]:
+    if not isinstance(value, containers):
+        yield key, value
+        return
+    items: Any = value
+    for name, inner in items.items() if isinstance(value, dict) else enumerate(items):
+        yield from _leaves(inner, containers, f"{key}/{name}".removeprefix("/"))
+
+
+def _safetensors(path: Path, source: Source) -> Tensors:
+    import safetensors
+
+    def read(entry: Mapping[str, Any]) -> np.ndarray:
+        name = re.sub(
+            r"^[A-Z]+",
+            lambda kind: {"F": "float", "BF": "bfloat", "I": "int", "U": "uint"}.get(kind[0], kind[0]),
+            entry["dtype"],
+        )
+        return _from_bytes(entry["data"], name).reshape(entry["shape"])
+
+    try:
+        return {key: partial(read, entry) for key, entry in safetensors.deserialize(path.read_bytes())}
+    except safetensors.SafetensorError as error:
+        raise EOFError(error) from error
+
+
+def _from_bytes(data: bytes, dtype: str) -> np.ndarray:
+    if dtype == "bfloat16":
+        return (_from_bytes(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+    if len(data) % np.dtype(dtype).itemsize:
+        raise ValueError(f"its {len(data):,} bytes are not a whole number of {dtype} values; check --dtype")
+    return np.frombuffer(data, dtype)
+
+
+def _raw(path: Path, source: Source) -> Tensors:
+    return {"": lambda: _from_bytes(path.read_bytes(), source.dtype or "float32")}
+
+
+def _decimals(values: Any, source: Source) -> np.ndarray:
+    """Text has no dtype. float32 gives the same result as the tensor that was printed."""
+    with np.errstate(over="ignore"):
+        return np.array(values, np.float64).astype(np.float64 if source.dtype == "float64" else np.float32)
+
+
+def _json(path: Path, source: Source) -> Tensors:
+    def read(value: list[Any], shape: Any) -> np.ndarray:
+        return _decimals(value, source).reshape(shape) if shape else _decimals(value, source)
+
+    lists = {key: value for key, value in _leaves(json.loads(path.read_bytes()), (dict,)) if isinstance(value, list)}
+    shapes = {
+        key.rpartition("/")[0]: lists.pop(key) for key in list(lists) if key.rpartition("/")[2] in ("shape", "dims")
+    }
+    return {key: partial(read, value, shapes.get(key.rpartition("/")[0])) for key, value in lists.items()}
+
+
+def _text(path: Path, source: Source) -> Tensors:
+    return {"": lambda: _decimals(read_table(path)[1], source)}
+
+
+def read_table(path: Path) -> tuple[list[str], list[list[str]]]:
+    """The header, if there is one, and the rows of a CSV or text file, with decimal points."""
+    data = path.read_bytes()
+    lines = data.decode(json.detect_encoding(data), "replace").splitlines()
+    lines = [line for line in lines if line.strip(" \t,;") and not line.startswith(("#", "sep="))]
+    last = lines[-1] if lines else ""
+    delimiter = next(
+        (each for each in ";\t" if each in last), " " if re.search(r"\d +[-\d]", last) or "," not in last else ","
+    )
+    if delimiter != "," and "," in last and any("." in line for line in lines[1:]):
+        raise ValueError("its numbers have both commas and points; save it without thousands separators")
+    reader = csv.reader(
+        (line.rstrip(" \t,;") if delimiter != " " else line.strip() for line in lines),
+        delimiter=delimiter,
+        skipinitialspace=True,
+    )
+    rows = [[cell.replace(",", ".") for cell in row] for row in reader]
+
+    counting = rows and len(rows[0]) > 4 and rows[0] == list(map(str, range(len(rows[0]))))  # pandas' default header
+    header = rows.pop(0) if rows and (counting or not re.match(r"[-+.\d]|nan|inf", rows[0][0], re.IGNORECASE)) else []
+    if header and not header[0]:  # pandas' index column
+        header, rows = header[1:], [row[1:] for row in rows]
+    for number, row in enumerate(rows, 1):
+        if len(row) != len(rows[0]):
+            raise ValueError(f"row {number} has {len(row)} values, but the first has {len(rows[0])}")
+    return header, rows
+
+
+_READERS: dict[str, Callable[[Path, Source], Tensors]] = {
+    ".npy": _npy,
+    ".npz": _npz,
+    **dict.fromkeys([".pt", ".pth"], _torch),
+    ".safetensors": _safetensors,
+    ".json": _json,
+    **dict.fromkeys([".csv", ".tsv", ".txt"], _text),
+    **dict.fromkeys([".bin", ".raw"], _raw),
+}
+
+
+def _chosen(tensors: Tensors, key: str | None) -> np.ndarray:
+    if list(tensors) == [""] or (key is None and len(tensors) == 1):
+        return next(iter(tensors.values()))()
+    if not tensors:
+        raise ValueError("it holds no tensor")
+    if (key or "prediction") not in tensors:
+        raise ValueError(f"it holds {', '.join(list(tensors)[:20])}; choose one with --key")
+    return tensors[key or "prediction"]()
+
+
+def _shaped(values: np.ndarray, shape: tuple[int, ...] | None) -> np.ndarray:
+    if values.dtype.kind not in "fiu":
+        raise ValueError(f"it holds {values.dtype}, not numbers")
+    flat = values.ndim < 2 or (values.ndim == 2 and (values.shape[1] == 1 or (len(values) == 1 and shape is not None)))
+    if shape and (flat or (values.ndim == 2 and values.shape[1] == shape[2])):
+        if values.size != math.prod(shape):
+            raise ValueError(
+                f"it holds {values.size:,} values, but --shape {'x'.join(map(str, shape))} takes {math.prod(shape):,}; "
+                "check --shape and --dtype"
+            )
+        return values.reshape(shape)
+    if flat:
+        raise ValueError(f"it holds {values.size:,} {values.dtype} values in no shape; give --shape, as 1x25200x85")
+    while values.ndim > 3 and len(values) == 1:
+        values = values[0]
+    return values[None] if values.ndim == 2 else values
+
+
+def _dequantised(values: np.ndarray, source: Source) -> np.ndarray:
+    if source.scale is None and values.dtype.kind != "f":
+        raise ValueError(f"it is quantised ({values.dtype}); give its --scale and --zero-point")
+    if source.scale is None:
+        return arrays.to_numpy(values)
+    if values.dtype.kind == "f" and (values != values.round()).any():
+        raise ValueError("it holds fractions, so it is not quantised; leave out --scale")
+    return (values.astype(np.float32) - np.float32(source.zero_point)) * np.float32(source.scale)
+
+
+def _with_probabilities(prediction: np.ndarray, sigmoid: bool | None, head: dict[str, Any]) -> np.ndarray:
+    try:
+        options = resolve(prediction.shape, **head)
+    except ValueError as error:
+        raise ValueError(str(error).replace("say its layout", "give --layout")) from None
+    prediction = prediction.copy() if sigmoid else prediction
+    table = prediction.mT if options.layout == "yolov8" else prediction
+    scores = table[..., 4 : table.shape[2] - options.nm]
+    if sigmoid:
+        with np.errstate(over="ignore"):
+            scores[...] = 1 / (1 + np.exp(-scores))
+    elif sigmoid is None:
+        low, high = np.fmin.reduce(scores, axis=None, initial=0), np.fmax.reduce(scores, axis=None, initial=0)
+        if low < -SCORE_SLACK or high > 1 + SCORE_SLACK:
+            raise ValueError(
+                f"read as {options.layout}, its scores run from {low:.4g} to {high:.4g}, not 0 to 1. If they are "
+                "logits give --sigmoid; if quantised, --scale and --zero-point; if masks or keypoints follow, --nm. "
+                "Otherwise check --layout and --dtype (big-endian is '>f4'), or accept them with --no-sigmoid"
+            )
+    return prediction

@@ -1,0 +1,31 @@
+"""Compiling ahead of time."""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from nmsref.api import nms, nms_rotated, non_max_suppression, soft_nms
+
+
+def warm_up(*, variants: bool = False, float64: bool = False, backend: str = "auto") -> None:
+    """Compile the kernels, or load them from the cache, so that no later call has to.
+
+    Args:
+        variants: Also those for merging, rotated boxes, soft suppression, options per class and huge images.
+        float64: Also those for float64 input.
+        backend: "auto" prepares the CPU kernels, and "cuda" the GPU's.
+    """
+    extras: list[dict[str, Any]] = [{}, *[{"merge": True}] * variants]
+    for dtype in (np.float32, np.float64)[: 1 + float64]:
+        for layout, multi_label, extra in product(("yolov5", "yolov8"), (False, True), extras):
+            non_max_suppression(
+                np.ones((1, 8, 8), dtype), layout=layout, multi_label=multi_label, backend=backend, **extra
+            )
+        boxes = np.ones((5000 if backend == "cuda" else 2, 5), dtype)  # The GPU has other kernels for a crowd.
+        nms(boxes[:, :4], boxes[:, 4], 0.5, backend=backend)
+        if variants and backend != "cuda":
+            nms_rotated(boxes, boxes[:, 4], 0.5, backend=backend)
+            soft_nms(boxes[:, :4], boxes[:, 4], backend=backend)
