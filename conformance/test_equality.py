@@ -44,6 +44,16 @@ def test_every_arrangement_in_numbers(backend, max_boxes, arrangement):
         assert_same(nmsref.nms(boxes, scores, threshold, backend=backend), reference.nms(boxes, scores, threshold))
 
 
+@pytest.mark.parametrize("class_count", [3, 5000])
+def test_classes_in_numbers(backend, max_boxes, class_count):
+    rng = np.random.default_rng(1)
+    boxes, scores = scenes.clustered_boxes(rng, min(LARGE, max_boxes), spacing=20)
+    classes = rng.integers(class_count, size=len(scores))
+    assert_same(
+        nmsref.batched_nms(boxes, scores, classes, 0.2, backend=backend), reference.nms(boxes, scores, 0.2, classes)
+    )
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("max_det", [1, 3, 20, 300, 1001])
 def test_caps_reached_late(backend, max_boxes, layout, max_det):

@@ -15,11 +15,11 @@ from nmsref.backends.cpu.lanes import WIDTH, choose, load, store
 from nmsref.backends.cpu.rank import INDEX_MASK, key_space, make_keys, sort_front
 from nmsref.backends.cpu.spans import Span, cast, part, span
 from nmsref.backends.cpu.table import (
-    CLASS_BINS,
     DEAD,
     Comparison,
     Scene,
     Table,
+    class_bins,
     fill,
     overlapping,
     place_by_cell,
@@ -30,7 +30,7 @@ from nmsref.backends.cpu.table import (
 )
 
 UNINDEXED = 448
-"""With up to this many candidates in a typical one's class, comparing them all is quicker than building the grid."""
+"""With up to this many rivals per candidate, comparing them all is quicker than building the grid."""
 
 UNBINNED = 192
 """With up to this many candidates in all, even binning them by class does not pay."""
@@ -56,7 +56,7 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
     limit = cast(threshold, scene.boxes)
     table, room = ranked_table(scene, keys, scratch)
     classed = len(scene.classes) > 0 and not scene.offset
-    binned = classed and count > UNBINNED and 2 * place_by_class(table, room) <= 2 * UNINDEXED * count
+    binned = classed and count > UNBINNED and place_by_class(table, room) <= UNINDEXED * count
 
     if binned or count <= UNINDEXED:
         if binned:
@@ -70,7 +70,7 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
                 kept += 1
                 if kept == cap:
                     break
-                stop = int64(room.edges[(group & (CLASS_BINS - 1)) + 1]) if binned else count
+                stop = int64(room.edges[(group & (class_bins(count) - 1)) + 1]) if binned else count
                 _strike(table, place + 1, stop, box_at(table.boxes, place), group, limit)
         return kept
 

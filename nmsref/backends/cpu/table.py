@@ -15,7 +15,6 @@ from nmsref.backends.overlap import IOS, overlap
 DEAD = -1
 """In place of a group: padding, or a candidate that is suppressed."""
 
-CLASS_BINS = 128
 
 Comparison = tuple[int, float, float]
 """The overlap measure, its threshold (exact in the boxes' dtype), and the class offset."""
@@ -56,8 +55,14 @@ def _table_space(count: int, boxes: Span) -> int:
 
 
 @inline
+def class_bins(count: int) -> int:
+    """A power of two: enough for most class lists, but few beside the candidates, since each must be cleared."""
+    return 128 if count < 8192 else 2048
+
+
+@inline
 def _edge_space(count: int) -> int:
-    return max(grid_space(count), CLASS_BINS + 2)
+    return max(grid_space(count), class_bins(count) + 2)
 
 
 @inline
@@ -113,13 +118,14 @@ def fill(ranked: Table, room: Room) -> None:
 def place_by_class(ranked: Table, room: Room) -> int:
     """Bin by group, in rank order within a bin -> the number of pairs that share a bin.
 
-    Group g is in bin `g % CLASS_BINS`, and bin b ends at `room.edges[b + 1]`.
+    Group g is in bin `g % class_bins(count)`, and bin b ends at `room.edges[b + 1]`.
     """
+    bins = class_bins(len(room.places))
     for rank in range(len(room.places)):
-        room.places[rank] = ranked.groups[rank] & (CLASS_BINS - 1)
-    counting_sort(room.places, part(room.edges, 0, CLASS_BINS + 2))
+        room.places[rank] = ranked.groups[rank] & (bins - 1)
+    counting_sort(room.places, part(room.edges, 0, bins + 2))
     pairs = 0
-    for each in range(CLASS_BINS):
+    for each in range(bins):
         size = int64(room.edges[each + 1] - room.edges[each])
         pairs += size * size
     return pairs // 2
