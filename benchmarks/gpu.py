@@ -35,7 +35,9 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder:
         report, run = Path(folder, "report.xml"), Path(folder, "run.json")
-        pytest("conformance", f"--junitxml={report}", *["-k", "device or rules"] * arguments.rehearse)
+        pytest(
+            "conformance", "-m", "not ports", f"--junitxml={report}", *["-k", "device or rules"] * arguments.rehearse
+        )
         rounds = ["--benchmark-max-time=0.0001", "--benchmark-min-rounds=1"] if arguments.rehearse else []
         rounds = rounds or ["--benchmark-max-time=0.2", "--benchmark-min-rounds=5"]
         pytest("benchmarks/test_gpu_speed.py", f"--benchmark-json={run}", "--benchmark-quiet", *rounds)

@@ -138,7 +138,7 @@ def awkward():
     for name in [*scenes.ARRANGEMENTS, "equal scores", "threshold 0", "threshold 1", "1,203 classes", "huge class ids"]:
         times = []
         for count in (20_000, 200_000, 100_000):
-            boxes, scores, classes, threshold = given = awkward_input(name, count)
+            *_, classes, threshold = given = awkward_input(name, count)
             function, arguments = (nmsref.nms, given[:2]) if classes is None else (nmsref.batched_nms, given[:3])
             function(*arguments, threshold)
             times.append(best([lambda f=function, a=arguments, t=threshold: f(*a, t)], 0.15)[1])

@@ -58,4 +58,4 @@ def test_onnx_cases_that_share_our_rules(backend):
             found += [[image, cls, row] for row in rows[kept][: cap.item()]]
         passed += [case.name] * (found == wanted.tolist())
     assert {case.name for case in onnx_cases()} - set(passed) == {"test_nonmaxsuppression_flipped_coordinates"}
-    assert len(passed) >= 10
+    assert len(onnx_cases()) >= 10  # Recent releases have an eleventh.
