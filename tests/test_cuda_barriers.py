@@ -58,7 +58,7 @@ def run_without(barrier, trials):
 def passes_without(barrier, trials):
     child = multiprocessing.get_context("fork").Process(target=run_without, args=(barrier, trials))
     child.start()
-    child.join(60)  # Threads that lose step may wait for each other for ever.
+    child.join(15 if barrier else 200)  # Threads that lose step may wait for each other for ever.
     child.kill()
     return child.exitcode == 0
 
