@@ -119,11 +119,13 @@ def test_memory_stays_flat_over_a_million_calls():
     assert sys.getallocatedblocks() - before < 1000
 
     tracemalloc.start()  # This also sees the kernels' own allocations, but is too slow for a million.
-    for turn in range(5000):
-        nmsref.non_max_suppression(head, turn / 1e4, turn / 1e4)
-    held = tracemalloc.get_traced_memory()[0]
+    held = []
+    for start in (0, 5000):  # The first round fills the caches of options and Python's free lists.
+        for turn in range(start, start + 5000):
+            nmsref.non_max_suppression(head, turn / 1e5, turn / 1e5)
+        held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert held < 200_000
+    assert held[1] - held[0] < 5000 * 8
 
 
 @compiled
