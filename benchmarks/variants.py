@@ -1,6 +1,7 @@
 """Time the variants, awkward inputs and ultralytics' post-processing beside peers, and rewrite docs/speed.md."""
 
 import multiprocessing
+import os
 import sys
 import tempfile
 import time
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import powerboxes
 import supervision
 import torch
 import torchvision
@@ -50,6 +52,7 @@ def contests(boxes, scores, rng):
     whole, turned, tensor = boxes.round(), scenes.turned(rng, boxes), torch.from_numpy
     sized = np.hstack([whole[:, :2], whole[:, 2:] - whole[:, :2]]).astype(np.int32)
     rectangles = [((x, y), (w, h), np.degrees(angle)) for x, y, w, h, angle in turned.tolist()]
+    in_degrees, wide_scores = turned * [1, 1, 1, 1, 180 / np.pi], scores.astype(np.float64)
     found = supervision.Detections(boxes, confidence=scores, tracker_id=np.arange(len(boxes)))
     head = np.column_stack([turned[:, :4], scores, turned[:, 4]]).T[None].copy()
     oriented = {"rotated": True, "profile": "ultralytics", "max_det": len(boxes), "return_index": True}
@@ -79,6 +82,11 @@ def contests(boxes, scores, rng):
             "OpenCV",
             lambda: cv2.dnn.NMSBoxesRotated(rectangles, scores, 0.0, 0.5),
         ),
+        "rotated ": (
+            lambda: nmsref.nms_rotated(turned, scores, 0.5),
+            "powerboxes",
+            lambda: powerboxes.rtree_rotated_nms(in_degrees, wide_scores, 0.5, 0.0),
+        ),
         "rotated, probIoU": (
             lambda: nmsref.non_max_suppression(head, 0.0, 0.5, **oriented)[1][0],
             "ultralytics",
@@ -94,11 +102,14 @@ def variants():
         for name, (first, peer, _) in turns[0].items():
             first()
             (ours, our_time), (theirs, their_time) = (best([turn[name][side] for turn in turns]) for side in (0, 2))
-            # OpenCV also drops a rotated box that lies inside another.
-            assert len(set(ours.tolist()) ^ set(np.asarray(theirs).tolist())) <= 0.03 * len(ours), name
+            # OpenCV also drops any rotated box that lies inside another, so powerboxes vouches for that answer.
+            differences = len(set(ours.tolist()) ^ set(np.asarray(theirs).tolist()))
+            assert differences <= len(ours) / 100 or (name, peer) == ("rotated", "OpenCV"), name
             ratio = their_time / our_time
-            goal = f"{target}x" + " (missed)" * (ratio < target)
-            rows.append([name, peer, f"{count:,}", duration(our_time), duration(their_time), f"{ratio:,.0f}x", goal])
+            goal = "" if peer == "powerboxes" else f"{target}x" + " (missed)" * (ratio < target)
+            rows.append(
+                [name.strip(), peer, f"{count:,}", duration(our_time), duration(their_time), f"{ratio:,.0f}x", goal]
+            )
     return markdown_table(["variant", "peer", "boxes", "nmsref", "peer", "ratio", "target"], rows, left=2)
 
 
@@ -112,8 +123,8 @@ def awkward_input(name, count):
     return boxes, scores, classes, {"threshold 0": 0.0, "threshold 1": 1.0}.get(name, 0.45)
 
 
-def peer_time(peer, boxes, scores, classes, threshold, limit):
-    """Seconds, infinity if it takes over `limit`, or None if it cannot do this input."""
+def peer_time(peer, boxes, scores, classes, threshold, kept, limit):
+    """Seconds, infinity if it takes over `limit`, or None if it fails or keeps another number of boxes than `kept`."""
     parts = [np.s_[:]] if classes is None else [classes == each for each in np.unique(classes)]
     shift = min(np.nanmin(boxes), 0) * (peer == "lsnms")
     call, inputs = bind(
@@ -123,8 +134,9 @@ def peer_time(peer, boxes, scores, classes, threshold, limit):
     seconds = context.Value("d", 0)
 
     def run():
-        sys.stderr = None
-        seconds.value = best([lambda: [call(*each) for each in inputs]], 0.1)[1]
+        os.close(2)  # Some peers panic on NaN.
+        found, took = best([lambda: [call(*each) for each in inputs]], 0.1)
+        seconds.value = took * (abs(sum(map(len, found)) - kept) <= kept / 100)
 
     child = context.Process(target=run)
     child.start()
@@ -140,10 +152,10 @@ def awkward():
         for count in (20_000, 200_000, 100_000):
             *_, classes, threshold = given = awkward_input(name, count)
             function, arguments = (nmsref.nms, given[:2]) if classes is None else (nmsref.batched_nms, given[:3])
-            function(*arguments, threshold)
-            times.append(best([lambda f=function, a=arguments, t=threshold: f(*a, t)], 0.15)[1])
+            kept = len(function(*arguments, threshold))
+            times.append(best([lambda f=function, a=arguments, t=threshold: f(*a, t)], 0.3)[1])
         limit = max(1, 20 * times[2])
-        peers = {peer: peer_time(peer, *given, limit) for peer in ("onnxruntime", "lsnms", "powerboxes-rtree")}
+        peers = {peer: peer_time(peer, *given, kept, limit) for peer in ("onnxruntime", "lsnms", "powerboxes-rtree")}
         fastest = min(seconds for seconds in [*peers.values(), np.inf] if seconds)
         ratio = f"{fastest / times[2]:,.1f}x" if fastest < np.inf else f"over {limit / times[2]:,.0f}x"
         rows.append([name, duration(times[0]), duration(times[1]), f"{times[1] / times[0]:.0f}x", ratio])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nmsref.api import nms, nms_rotated, non_max_suppression, soft_nms
+from nmsref.api import batched_nms, nms, nms_rotated, non_max_suppression, soft_nms
 
 
 def warm_up(*, variants: bool = False, float64: bool = False, backend: str = "auto") -> None:
@@ -26,6 +26,7 @@ def warm_up(*, variants: bool = False, float64: bool = False, backend: str = "au
             )
         boxes = np.ones((5000 if backend == "cuda" else 2, 5), dtype)  # The GPU has other kernels for a crowd.
         nms(boxes[:, :4], boxes[:, 4], 0.5, backend=backend)
+        batched_nms(boxes[:, :4], boxes[:, 4], np.full(len(boxes), -1), 0.5, backend=backend)
         if variants and backend != "cuda":
             nms_rotated(boxes, boxes[:, 4], 0.5, backend=backend)
             soft_nms(boxes[:, :4], boxes[:, 4], backend=backend)

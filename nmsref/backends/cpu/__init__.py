@@ -9,6 +9,7 @@ import numpy as np
 
 from nmsref.backends.base import Backend, round_down
 from nmsref.backends.cpu.gather import gather
+from nmsref.backends.cpu.groups import as_groups
 from nmsref.backends.cpu.jit import Kernel
 from nmsref.backends.cpu.merge import merge
 from nmsref.backends.cpu.pipeline import Result, Suppression, detect_planes, detect_planes_multi_label, detect_rows
@@ -69,7 +70,7 @@ class NumbaBackend(Backend):
     ) -> np.ndarray:
         if len(scores) > INDEX_MASK or not (boxes.flags.carray and scores.flags.carray):
             boxes, scores = _readable(boxes, scores)
-        dtype, groups = boxes.dtype, _NO_CLASSES if classes is None else _groups(classes)
+        dtype, groups = boxes.dtype, _NO_CLASSES if classes is None else as_groups(classes)
         comparison = _comparison(overlap, iou_thres, dtype)
         return suppress[dtype, scores.dtype](boxes, scores, groups, comparison, INDEX_MASK, INDEX_MASK)
 
@@ -179,10 +180,3 @@ def _by_class(values: tuple[float, ...], dtype: np.dtype) -> np.ndarray:
 def _dense(array: np.ndarray) -> np.ndarray:
     flags = array.flags
     return array if flags.c_contiguous and flags.aligned else array.copy()
-
-
-def _groups(classes: np.ndarray) -> np.ndarray:
-    """Any integer classes as int32 that are not negative."""
-    if not 0 <= np.bitwise_or.reduce(classes) <= INDEX_MASK:
-        classes = np.unique(classes, return_inverse=True)[1]
-    return classes.astype(np.int32)

@@ -22,7 +22,7 @@ LEVEL_BITS = 2
 """A size level spans 2**2 binary exponents."""
 
 _FAR = 2.0**52
-_MIX = 0x2545F4914F6CDD1D
+MIX = 0x2545F4914F6CDD1D
 
 
 class Axis(NamedTuple):
@@ -91,7 +91,7 @@ def _cell(axis: Axis, level: int, position: float) -> int:
 
 @inline
 def _row_start(group: int, x_level: int, y_level: int, row: int) -> int:
-    mixed = (row + (int64(group) << 32) + (x_level << 24) + (y_level << 16)) * _MIX
+    mixed = (row + (int64(group) << 32) + (x_level << 24) + (y_level << 16)) * MIX
     return mixed >> 33 ^ mixed >> 48
 
 

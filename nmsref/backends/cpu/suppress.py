@@ -13,8 +13,9 @@ from nmsref.backends.cpu.grid import box_at, find_runs
 from nmsref.backends.cpu.jit import Kernel, inline, stage
 from nmsref.backends.cpu.lanes import WIDTH, choose, load, store
 from nmsref.backends.cpu.rank import INDEX_MASK, key_space, make_keys, sort_front
-from nmsref.backends.cpu.spans import Span, cast, part, span
+from nmsref.backends.cpu.spans import Span, cast, part, prefetch, span
 from nmsref.backends.cpu.table import (
+    AHEAD,
     DEAD,
     Comparison,
     Scene,
@@ -49,6 +50,14 @@ def _strike(table: Table, start: int, stop: int, box: tuple[Any, Any, Any, Any],
         block += WIDTH
 
 
+@inline
+def _fetch(table: Table, place: int) -> None:
+    """Start loading the first two blocks that a box will be compared with."""
+    prefetch(table.groups, place)
+    for line in range(8):
+        prefetch(table.boxes, 4 * (place & -WIDTH) + line * WIDTH)
+
+
 @stage
 def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) -> int:
     """Suppress among sorted `keys`, move those kept to the front, and return how many they are."""
@@ -64,6 +73,8 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
             table = room.table
         for rank in range(count):
             place = int64(room.places[rank]) if binned else rank
+            if binned:
+                _fetch(table, room.places[min(rank + AHEAD // 4, count - 1)])
             group = table.groups[place]
             if group != DEAD:
                 keys[kept] = keys[rank]

@@ -9,12 +9,15 @@ from nmsref.backends.cpu.grid import Grid, box_at, build, grid_space, put_box, r
 from nmsref.backends.cpu.jit import inline, stage
 from nmsref.backends.cpu.lanes import WIDTH, Lanes, load, load_boxes, splat, store
 from nmsref.backends.cpu.rank import INDEX_MASK, counting_sort, sort_space
-from nmsref.backends.cpu.spans import Span, cast, item_size, part, retyped
+from nmsref.backends.cpu.spans import Span, cast, item_size, part, prefetch, retyped
 from nmsref.backends.overlap import IOS, overlap
 
 DEAD = -1
 """In place of a group: padding, or a candidate that is suppressed."""
 
+
+AHEAD = 16
+"""Large tables are visited at random, so a box is fetched this many ranks before its turn."""
 
 Comparison = tuple[int, float, float]
 """The overlap measure, its threshold (exact in the boxes' dtype), and the class offset."""
@@ -89,7 +92,8 @@ def ranked_table(scene: Scene, keys: Span, scratch: Span) -> tuple[Table, Room]:
     count = len(keys)
     table = _empty_table(scratch, count, scene)
     for rank in range(count):
-        index = keys[rank] & INDEX_MASK
+        index, ahead = keys[rank] & INDEX_MASK, keys[min(rank + AHEAD, count - 1)] & INDEX_MASK
+        prefetch(scene.boxes, 4 * ahead)
         x1, y1, x2, y2 = box_at(scene.boxes, index)
         group = scene.classes[index] if len(scene.classes) else 0
         if scene.offset:
@@ -109,7 +113,9 @@ def ranked_table(scene: Scene, keys: Span, scratch: Span) -> tuple[Table, Room]:
 def fill(ranked: Table, room: Room) -> None:
     """Copy each box to its place in `room.table`."""
     for rank in range(len(room.places)):
-        place = room.places[rank]
+        place, ahead = room.places[rank], room.places[min(rank + AHEAD, len(room.places) - 1)]
+        prefetch(room.table.boxes, 4 * ahead)
+        prefetch(room.table.groups, ahead)
         put_box(room.table.boxes, place, box_at(ranked.boxes, rank))
         room.table.groups[place] = ranked.groups[rank]
 
