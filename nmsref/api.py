@@ -78,45 +78,32 @@ def non_max_suppression(
         on the same device as `prediction`: float64 if that is, else float32. With `return_index`, a pair of that
         list and a list of int64 arrays.
     """
-    # The kernels take microseconds, so the usual call, a plain array on the default backend, skips every conversion.
-    direct = type(prediction) is np.ndarray and prediction.dtype in _PLAIN_FLOATS and backend == "auto"
-    if not direct:
-        if isinstance(prediction, (list, tuple)) and prediction and hasattr(prediction[0], "shape"):
-            prediction = prediction[0]
-        prediction = arrays.floats("prediction", prediction)
+    settings: tuple[Any, ...] = (
+        conf_thres, iou_thres, classes, agnostic, multi_label, max_det, max_nms, nm, layout, merge, redundant, profile,
+        overlap, rotated, soft, sigma, class_groups,
+    )  # fmt: skip
     # Only plain values are remembered: a list cannot be, and a tensor could change under the same identity.
     plain = (
         classes is class_groups is None
         and {type(conf_thres), type(iou_thres), type(max_det), type(max_nms)} <= _PLAIN_VALUES
     )
-    options = (_resolve_again if plain else resolve)(
-        prediction.shape,
-        conf_thres,
-        iou_thres,
-        classes,
-        agnostic,
-        multi_label,
-        max_det,
-        max_nms,
-        nm,
-        layout,
-        merge,
-        redundant,
-        profile,
-        overlap,
-        rotated,
-        soft,
-        sigma,
-        class_groups,
-    )
-    chosen = backends.load("numba") if direct else _choose(backend, options.features, prediction)
+    # The kernels take microseconds, so the usual call goes straight to one that was prepared for it.
+    if plain and time_limit is None and type(labels) is tuple and not labels and backend == "auto":
+        array = prediction if type(prediction) is np.ndarray else arrays.view(prediction)
+        if array is not None and (run := _prepared(array.shape, array.dtype, *settings)):
+            result = run(array) if array is prediction else _like_each(run(array), prediction, return_index)
+            return result if return_index else result[0]
+
+    if isinstance(prediction, (list, tuple)) and prediction and hasattr(prediction[0], "shape"):
+        prediction = prediction[0]
+    prediction = arrays.floats("prediction", prediction)
+    options = (_resolve_again if plain else resolve)(prediction.shape, *settings)
+    chosen = _choose(backend, options.features, prediction)
     if labels is not None and len(labels):
         prediction = append_labels(prediction, labels, options)
     if time_limit is not None:
         return _detect_in_time(chosen, prediction, options, return_index, time_limit)
-    detections, rows = (
-        chosen.detect(prediction, options) if direct else _detect(chosen, prediction, options, return_index)
-    )
+    detections, rows = _detect(chosen, prediction, options, return_index)
     return (detections, rows) if return_index else detections
 
 
@@ -273,12 +260,17 @@ def _beside(array: Any, name: str, boxes: Any, chosen: backends.Backend) -> Any:
 def _detect(
     chosen: backends.Backend, prediction: Any, options: Options, return_index: bool
 ) -> tuple[list[Any], list[Any]]:
-    given = arrays.convert(prediction, chosen.arrays)
-    detections, rows = chosen.detect(given, options)
-    if given is prediction and chosen.arrays != "any":
-        return detections, rows
-    rows = [arrays.like(each, prediction) for each in rows] if return_index else []
-    return [arrays.like(each, prediction) for each in detections], rows
+    return _like_each(chosen.detect(arrays.convert(prediction, chosen.arrays), options), prediction, return_index)
+
+
+def _like_each(result: tuple[list[Any], list[Any]], prediction: Any, return_index: bool) -> tuple[list[Any], list[Any]]:
+    rows = [arrays.like(each, prediction) for each in result[1]] if return_index else []
+    return [arrays.like(each, prediction) for each in result[0]], rows
+
+
+@lru_cache(64, typed=True)
+def _prepared(shape: tuple[int, ...], dtype: np.dtype, *settings: Any) -> Callable[[np.ndarray], Any] | None:
+    return backends.load("numba").prepare(shape, dtype, resolve(shape, *settings)) if dtype in _PLAIN_FLOATS else None
 
 
 def _detect_in_time(

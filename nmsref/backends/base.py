@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,6 +35,12 @@ class Backend(ABC):
     @abstractmethod
     def nms(self, boxes: Any, scores: Any, iou_thres: float, classes: Any | None) -> Any:
         """Corner boxes (n, 4), scores (n,) and integer classes (n,) or None -> the int64 indices kept, best first."""
+
+    def prepare(
+        self, shape: tuple[int, ...], dtype: np.dtype, options: Options
+    ) -> Callable[[Any], tuple[list[Any], list[Any]]]:
+        """`detect` for NumPy batches of one shape and dtype. Override it to do once what each call would repeat."""
+        return partial(self.detect, options=options)
 
     def nms_rotated(self, boxes: Any, scores: Any, iou_thres: float) -> Any:
         """With the feature "rotated": as `nms`, for rows of cx, cy, w, h, radians."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -25,6 +27,10 @@ from nmsref.options import FEATURES, OVERLAPS, Options
 
 BYTES_PER_THREAD = 4 << 20
 """Less input than this is read before another thread would have woken."""
+HUGE_IMAGE = 4
+"""Sharing out one image also takes joining its parts, so each must be this many times larger."""
+
+Batch = tuple[list[np.ndarray], list[np.ndarray]]
 
 _NO_CLASSES = np.empty(0, np.int32)
 _FLOAT32 = np.dtype(np.float32)
@@ -51,19 +57,33 @@ class NumbaBackend(Backend):
         # each call faults its scratch space in again, which triples the time of a validation image.
         np.empty(24 << 20, np.uint8)
 
-    def detect(self, prediction: np.ndarray, options: Options) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    def detect(self, prediction: np.ndarray, options: Options) -> Batch:
         if not prediction.flags.c_contiguous and options.layout != "yolov5" and prediction.mT[:1].flags.c_contiguous:
             other = "yolov8-rows" if options.layout == "yolov8" else "yolov8"  # A transposed view needs no copy.
             prediction, options = prediction.mT, options._replace(layout=other)
         plan = _plan(prediction.shape, prediction.dtype, options)
         threads = prediction.nbytes // BYTES_PER_THREAD
         if len(prediction) == 1:
-            detections, rows = _detect(prediction[0], plan, options, threads // 4)
+            detections, rows = _detect(prediction[0], plan, options, threads // HUGE_IMAGE)
             return [detections], [rows]
         if not len(prediction):  # Compile all the same: this is how a caller warms up.
             _detect(np.zeros(prediction.shape[1:], prediction.dtype), plan, options, threads=1)
         results = spread(lambda image: _detect(image, plan, options, threads=1), list(prediction), threads)
         return [detections for detections, _ in results], [rows for _, rows in results]
+
+    def prepare(self, shape: tuple[int, ...], dtype: np.dtype, options: Options) -> Callable[[np.ndarray], Batch]:
+        _, _, kernels, listed, selection, suppression, staged = _plan(shape, dtype, options)
+        if staged or shape[0] != 1 or math.prod(shape) * dtype.itemsize >= 2 * HUGE_IMAGE * BYTES_PER_THREAD:
+            return super().prepare(shape, dtype, options)
+        nm = options.nm
+
+        def detect_one(prediction: np.ndarray) -> Batch:
+            if not prediction.flags.carray:
+                return self.detect(prediction, options)
+            detections, rows = kernels[dtype](prediction[0], listed, selection, suppression, nm)
+            return [detections], [rows]
+
+        return detect_one
 
     def nms(
         self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float, classes: np.ndarray | None, overlap: str = "iou"

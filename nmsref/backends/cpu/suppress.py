@@ -13,9 +13,8 @@ from nmsref.backends.cpu.grid import box_at, find_runs
 from nmsref.backends.cpu.jit import Kernel, inline, stage
 from nmsref.backends.cpu.lanes import WIDTH, choose, load, store
 from nmsref.backends.cpu.rank import INDEX_MASK, key_space, make_keys, sort_front
-from nmsref.backends.cpu.spans import Span, cast, part, prefetch, span
+from nmsref.backends.cpu.spans import Span, cast, part, span
 from nmsref.backends.cpu.table import (
-    AHEAD,
     DEAD,
     Comparison,
     Scene,
@@ -50,14 +49,6 @@ def _strike(table: Table, start: int, stop: int, box: tuple[Any, Any, Any, Any],
         block += WIDTH
 
 
-@inline
-def _fetch(table: Table, place: int) -> None:
-    """Start loading the first two blocks that a box will be compared with."""
-    prefetch(table.groups, place)
-    for line in range(8):
-        prefetch(table.boxes, 4 * (place & -WIDTH) + line * WIDTH)
-
-
 @stage
 def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) -> int:
     """Suppress among sorted `keys`, move those kept to the front, and return how many they are."""
@@ -67,14 +58,25 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
     classed = len(scene.classes) > 0 and not scene.offset
     binned = classed and count > UNBINNED and place_by_class(table, room) <= UNINDEXED * count
 
+    if binned and cap >= count:  # Nothing ends early, so finish one class at a time, while it is in the cache.
+        fill(table, room)
+        stays = table.groups
+        for place in range(count):
+            group = stays[place] = room.table.groups[place]
+            if group != DEAD:
+                stop = int64(room.edges[(group & (class_bins(count) - 1)) + 1])
+                _strike(room.table, place + 1, stop, box_at(room.table.boxes, place), group, limit)
+        for rank in range(count):
+            keys[kept] = keys[rank]
+            kept += stays[room.places[rank]] != DEAD
+        return kept
+
     if binned or count <= UNINDEXED:
         if binned:
             fill(table, room)
             table = room.table
         for rank in range(count):
             place = int64(room.places[rank]) if binned else rank
-            if binned:
-                _fetch(table, room.places[min(rank + AHEAD // 4, count - 1)])
             group = table.groups[place]
             if group != DEAD:
                 keys[kept] = keys[rank]
