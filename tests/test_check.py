@@ -237,3 +237,12 @@ def test_layouts_are_found(check):
     assert (outcome.status, result["setup"]["layout"]) == (0, "yolov8")
     np.save("head.npy", scenes.head(np.random.default_rng(0), "yolov8", rows=400)[None])
     assert check(RIGHT, "--data", "head.npy")[0].status == 2
+
+
+def test_coarse_output_and_a_class_count_are_no_faults(check):
+    source = """
+def f(p, c, i, num_classes=80):
+    rows = right(p[..., : 5 + num_classes], c, i)
+    return [np.hstack([each[:, :4].round(), each[:, 4:].round(2)]) for each in rows]"""
+    outcome, result = check(source)
+    assert (outcome.status, result["verdict"]) == (0, "valid")

@@ -100,7 +100,7 @@ def test_it_names_the_rule_and_the_rows(change, rule, words):
 def test_output_too_coarse_to_match_is_inconclusive():
     builder = Builder(Setup())
     rows = [Row((0.1, 0.1, 0.2, 0.2), 0.9004), Row((0.3, 0.3, 0.4, 0.4), 0.9003), Row((0.1, 0.1, 0.2, 0.21), 0.9002)]
-    builder.add("data/test", 10, "", rows)
+    builder.add("test", 10, "", rows, role="scene")
     judgement = judge(builder.cases[0], Answer([np.array([[0, 0, 0, 0, 0.9, 0]])]))
     assert judgement.verdict == "inconclusive"
     assert "save more digits" in judgement.why

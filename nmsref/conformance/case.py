@@ -91,6 +91,7 @@ class Case:
         return options._asdict() | {
             "conf_thres": list(options.class_thres) if options.class_thres else options.conf_thres,
             "class_groups": [np.flatnonzero(leaders == leader).tolist() for leader in np.unique(leaders)] or None,
+            "nc": options.head_size(row_major(setup.shape, setup.layout) if setup.shape else self.table.shape)[1],
             "layout": setup.layout,
             "profile": setup.profile,
             "classes": None if options.classes is None else list(options.classes),

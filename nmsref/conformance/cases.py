@@ -246,7 +246,8 @@ def _scenes(b: Builder) -> None:
         ("around-the-origin", 1, -80),
         ("aerial", 0.5, 9000),
     ]:
-        for number, count in enumerate([7, 10, 12, 150]):
+        # Rounded to whole pixels, boxes in 0..1 can be told apart only by score, and two digits hold few scores.
+        for number, count in enumerate([7, 10, 12, 45 if name == "normalised" else 150]):
             boxes = scenes.clustered_boxes(rng, count, per_object=4, spacing=45)[0] + 30
             boxes += rng.normal(0, 3, boxes.shape)
             rows = scene(b, rng, boxes * scale + origin, classes if number % 2 and scale > 0.1 else 1)

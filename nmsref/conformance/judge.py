@@ -112,7 +112,7 @@ def _judge_pool(case: Case, pool: Pool, output: np.ndarray, precision: float) ->
         if variation == "rounding":
             judgement = broken
     else:
-        if guessed and judgement.rule == 10 and case.id.startswith("data/"):
+        if guessed and judgement.rule == 10 and case.role == "scene":
             advice = "but the output is rounded too coarsely to tell candidates apart; save more digits to settle it"
             return judgement._replace(verdict="inconclusive", why=f"{judgement.why}; {advice}")
         return judgement

@@ -25,6 +25,7 @@ HEAD_OPTIONS = {
     "iou_thres": r"(iou|nms|nms_iou)(_?thr\w*)?|overlap_?thr\w*",
     "agnostic": r"(class_)?agnostic(_nms)?",
     "max_det": r"max_(dets?|detections)",
+    "nc": r"nc|(num|n)_classes",
     **{name: name for name in ("multi_label", "classes", "labels", "max_nms", "nm", "merge", "layout", "profile")},
     **{name: name for name in ("overlap", "rotated", "soft", "sigma", "class_groups")},
 }
