@@ -69,8 +69,9 @@ def match_rows(pool: Pool, output: np.ndarray, precision: float) -> Match:
         score_off = np.abs(np.nan_to_num(output[row, 4]) - found[index, 4])
         fits = (off <= coarse[row]) & (score_off <= score_coarse[row]) & (output[row, 5] == found[index, 5])
         fits &= np.isclose(np.nan_to_num(output[row, 6:]), found[index, 6:], rtol=1e-3, atol=1e-3).all(axis=1)
-        # 0: float rounding; 1: within the one step that rounding or truncating moves; 2: within two.
-        grade = ((off > fine[row]) | (score_off > score_fine[row])).astype(int) + (2 * off > coarse[row] + fine[row])
+        # 0: float rounding; 1: within what rounding (or, for corners, truncating) moves; 2: within twice that.
+        grade = ((off > fine[row]) | (score_off > score_fine[row])).astype(int)
+        grade += (2 * off > coarse[row] + fine[row]) | (2 * score_off > score_coarse[row] + score_fine[row])
         for each, *option in zip(row[fits].tolist(), grade[fits].tolist(), index[fits].tolist(), strict=True):
             options[each].append((option[0], option[1]))
 
