@@ -1,9 +1,17 @@
-"""Every Python example in the docs runs, and every link between pages leads somewhere."""
+"""Every example in the docs runs, and every link between pages leads somewhere."""
 
 import re
+import shlex
+import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
+from port_list import build_c
+from test_vectors import play_the_board
+
+import nmsref
+from nmsref import scenes
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,3 +33,38 @@ def test_every_fault_is_listed():
 
     listed = re.findall(r"^\| `([\w-]+)` \| (\w+) \| (\d+) \|", (ROOT / "docs" / "faults.md").read_text("utf-8"), re.M)
     assert listed == [(fault.id, fault.weight, str(fault.rule)) for fault in FAULTS.values()]
+
+
+@pytest.fixture
+def users_files(command, tmp_path):
+    """What the examples suppose that the reader has."""
+    onnx = pytest.importorskip("onnx")
+    rng = np.random.default_rng(0)
+    for name in ("output", "output1", "output2"):
+        np.save(name, scenes.head(rng, "yolov8", rows=400, classes=4)[None])
+    np.save("head", scenes.head(rng, rows=400, classes=4)[None])
+    np.savetxt("detections.csv", nmsref.non_max_suppression(np.load("head.npy"))[0], delimiter=",")
+    Path("backends").symlink_to(ROOT / "backends")
+    Path("my_port.py").write_text("import nmsref\nnms = lambda b, s, t: nmsref.nms(b, s, t, backend='reference')")
+    build_c(ROOT / "backends" / "c" / "nms.c", tmp_path).rename("my_port")
+    model = '<ir_version: 8, opset_import: ["": 17]> net (float[1, 8, 400] x) => (float[1, 8, 400] y) { y = Abs(x) }'
+    onnx.save(onnx.parser.parse_model(model), "yolov8n.onnx")
+
+
+@pytest.mark.ports
+@pytest.mark.usefixtures("users_files")
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if re.search(r"^nmsref ", page.read_text("utf-8"), re.M)],
+    ids=lambda page: page.name,
+)
+def test_commands(page, command):
+    """The lines that install and test are left out: they are how these tests came to be running."""
+    lines = "".join(re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.S)).splitlines()
+    for program, *words in (shlex.split(line, comments=True) for line in lines):
+        if program == "cc":
+            subprocess.run([program, *words], check=True)
+        elif program == "nmsref":
+            assert command(*words).status == 0, words
+            if words[0] == "vectors":
+                play_the_board(words[1])
