@@ -255,7 +255,7 @@ def _scenes(b: Builder) -> None:
 
 
 def _scores(b: Builder) -> None:
-    conf, sure = b.conf, Row(cell(12), b.score(0.9))
+    conf, sure = b.conf, Row(cell(4), b.score(0.9))
     b.add(
         "conf/equal-to-threshold",
         6,
