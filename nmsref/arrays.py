@@ -6,6 +6,7 @@ No framework is imported to recognise its arrays: whoever holds one has imported
 from __future__ import annotations
 
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,24 +16,21 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 def kind(array: Any) -> str:
     """Which framework holds `array`: "torch", "cupy", or else "numpy"."""
-    return _KINDS[type(array)]
+    array_type: type = type(array)
+    return _kind_of(array_type)
 
 
-class _Kinds(dict[type, str]):
-    def __missing__(self, array_type: type) -> str:
-        self[array_type] = "numpy"
-        for framework, name in [("torch", "Tensor"), ("cupy", "ndarray")]:
-            if issubclass(array_type, getattr(sys.modules.get(framework), name, ())):
-                self[array_type] = framework
-        return self[array_type]
-
-
-_KINDS = _Kinds()
+@cache
+def _kind_of(array_type: type) -> str:
+    for framework, name in [("torch", "Tensor"), ("cupy", "ndarray")]:
+        if issubclass(array_type, getattr(sys.modules.get(framework), name, ())):
+            return framework
+    return "numpy"
 
 
 def view(array: Any) -> np.ndarray | None:
     """The NumPy view of a CPU tensor, if it has one."""
-    if _KINDS[type(array)] == "torch" and array.is_cpu:
+    if kind(array) == "torch" and array.is_cpu:
         try:
             return array.numpy()
         except (TypeError, RuntimeError):  # It is bfloat16, or carries a gradient.
@@ -108,8 +106,8 @@ def convert(array: Any, wanted: str) -> Any:
 
 def like(result: Any, original: Any) -> Any:
     """`result` in the framework, and on the device, of `original`."""
-    framework = _KINDS[type(original)]
-    if _KINDS[type(result)] == framework:
+    framework = kind(original)
+    if kind(result) == framework:
         return result
     if framework == "numpy":
         return to_numpy(result)
