@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from nmsref.conformance.check import Request, check
+from nmsref.conformance.judge import PASSING
 from nmsref.conformance.ports import CommandPort, PythonPort
 
 
@@ -29,7 +30,7 @@ def conformance_test(
     def test(case: dict[str, Any]) -> None:
         if case["verdict"] == "unsupported":
             pytest.skip(case["why"])
-        if case["verdict"] not in ("exact", "valid"):
+        if case["verdict"] not in PASSING:
             lines = [
                 f"{case['verdict']} (rule {case['rule']}): {case['why']}",
                 *(fixes[each] for each in case["faults"] if each in fixes),

@@ -20,7 +20,7 @@ from nmsref.bench.recommend import recommend
 from nmsref.bench.runners import Failure, Runner
 from nmsref.bench.statistics import summarise
 from nmsref.bench.workloads import Workload
-from nmsref.conformance.judge import Judgement, judge, worst
+from nmsref.conformance.judge import PASSING, Judgement, judge, worst
 
 VERSION = 1
 ROUNDS = 7
@@ -132,7 +132,7 @@ def _judge(
             verdicts[key] = judge(workload.case(turn), answer)
         judgements.append(verdicts[key])
     verdict, why, *_ = worst(judgements)
-    once = {"once": min(answer.seconds for answer in answers)} if verdict in ("exact", "valid") else {}
+    once = {"once": min(answer.seconds for answer in answers)} if verdict in PASSING else {}
     return {"verdict": verdict, "why": why, **once}
 
 

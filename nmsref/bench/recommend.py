@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from statistics import geometric_mean, median
 from typing import Any
 
+from nmsref.conformance.judge import FAILING, PASSING
+
 GOALS = ("latency", "throughput", "cold-start", "memory")
 CLOSE = 1.15
 """Intervals must be this far apart for one contender to be called better."""
@@ -19,7 +21,7 @@ def _cost(document: Document, contender: Document, goal: str) -> list[float] | N
     """The low end, middle and high end of a cost, if the contender was right on all that it was given."""
     results = [(workload["counts"], workload["results"][contender["name"]]) for workload in document["workloads"]]
     counted = [result for counts, result in results if counts]
-    if any(result["verdict"] not in ("exact", "valid", "unsupported") for _, result in results):
+    if any(result["verdict"] not in (*PASSING, "unsupported") for _, result in results):
         return None
     if any("median" not in result for result in counted):
         return None
@@ -60,7 +62,7 @@ def regressions(document: Document, baseline: Document) -> list[dict[str, Any]]:
         for name, (then, now) in pairs.items():
             entry = {"workload": workload["name"], "name": name}
             others = [change for other, change in changes.items() if other != name]
-            if now["verdict"] in ("wrong", "error"):
+            if now["verdict"] in FAILING:
                 found.append(entry | {"slower": None, "why": f"it was right, and is now {now['verdict']}"})
             elif name in changes and others:
                 compared = True

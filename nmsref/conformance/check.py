@@ -13,9 +13,9 @@ from nmsref.conformance import cases as fixed
 from nmsref.conformance import search, user_data
 from nmsref.conformance.builder import Builder
 from nmsref.conformance.case import Answer, Case, Setup
-from nmsref.conformance.diagnose import FAILING, diagnose
+from nmsref.conformance.diagnose import diagnose
 from nmsref.conformance.faults import FAULTS
-from nmsref.conformance.judge import judge
+from nmsref.conformance.judge import FAILING, judge
 from nmsref.conformance.observe import observe
 from nmsref.conformance.ports import Port
 from nmsref.conformance.probes import Outcome

@@ -16,7 +16,6 @@ from nmsref.conformance.model import predict
 from nmsref.conformance.observe import observe
 from nmsref.conformance.probes import Outcomes
 
-FAILING = ("wrong", "error")
 MODELLED_PAIRS = 40_000_000
 """A scene is compared with the model if its rows times its detections are fewer than this."""
 

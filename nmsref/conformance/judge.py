@@ -21,6 +21,8 @@ from nmsref.conformance.pool import Pool, gather, tie_margin
 
 VERDICTS = ("unsupported", "exact", "valid", "inconclusive", "error", "wrong")
 """Of several, the last in this order stands for all."""
+PASSING = ("exact", "valid")
+FAILING = ("wrong", "error")
 
 COORDINATE_ULPS = 4
 """A port's own arithmetic may move each corner this far."""

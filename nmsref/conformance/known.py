@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nmsref import files
-from nmsref.conformance.diagnose import FAILING
+from nmsref.conformance.judge import FAILING, PASSING
 
 HEADER = "# nmsref known failures, version 1"
 
@@ -31,7 +31,7 @@ def compare(path: Path, result: Mapping[str, Any], strict: bool = False, partial
     verdicts = {case["id"]: case["verdict"] for case in result["cases"]}
     return {
         "new": [name for name in failures if name not in listed],
-        "passing": [name for name in listed if name not in failures and verdicts.get(name) in ("exact", "valid")],
+        "passing": [name for name in listed if name not in failures and verdicts.get(name) in PASSING],
         "stale": [name for name in listed if name not in verdicts and not partial],
     }
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nmsref.conformance.case import Answer, Case
-from nmsref.conformance.judge import Judgement
+from nmsref.conformance.judge import FAILING, Judgement
 from nmsref.conformance.model import Pick, Switches, predict
 
 
@@ -40,7 +40,7 @@ def _same(first: list[np.ndarray] | None, second: list[np.ndarray]) -> bool:
 def _differs(outcomes: Outcomes, name: str, *twins: str) -> bool:
     """Whether case `name` failed, and not in the way that its twins did."""
     alone = [_outputs(outcomes, twin) for twin in twins]
-    if name not in outcomes or outcomes[name].judgement.verdict not in ("wrong", "error") or None in alone:
+    if name not in outcomes or outcomes[name].judgement.verdict not in FAILING or None in alone:
         return False
     return not _same(_outputs(outcomes, name), [each[0] for each in alone if each])
 

@@ -12,9 +12,9 @@ import numpy as np
 import nmsref
 from nmsref import reference
 from nmsref.conformance.case import Case, Setup
-from nmsref.conformance.diagnose import FAILING, Diagnosis, impact
+from nmsref.conformance.diagnose import Diagnosis, impact
 from nmsref.conformance.faults import CAPS, FAULTS
-from nmsref.conformance.judge import VERDICTS
+from nmsref.conformance.judge import FAILING, PASSING, VERDICTS
 from nmsref.conformance.probes import Outcome
 from nmsref.files import json_numbers
 
@@ -69,7 +69,7 @@ def _entry(outcome: Outcome, diagnosis: Diagnosis, allow: Sequence[str], answers
     faults = diagnosis.blamed_for(case.id)
     if faults and verdict not in FAILING:  # The rows are right, but the call is not.
         verdict, why = "wrong", FAULTS[faults[0]].what
-    if answers and case.role == "advisory" and verdict not in ("exact", "valid", "unsupported") and not faults:
+    if answers and case.role == "advisory" and verdict not in (*PASSING, "unsupported") and not faults:
         verdict, why = "valid", f"{ODD}{why.partition('; but ports')[0]}"
     elif faults and set(faults) <= set(allow) and case.id not in diagnosis.partly:
         verdict, why = "valid", f"allowed: {', '.join(faults)}"
@@ -135,7 +135,7 @@ def witness(outcome: Outcome) -> dict[str, Any]:
     )
     return {
         "case": case.id,
-        "why": judgement.why if judgement.verdict not in ("exact", "valid") else "",
+        "why": judgement.why if judgement.verdict not in PASSING else "",
         "options": {
             name: value for name in names if (value := getattr(options, name)) is not None and value is not False
         },
@@ -151,7 +151,7 @@ def witness(outcome: Outcome) -> dict[str, Any]:
 def status(result: Mapping[str, Any], strict: bool = False) -> int:
     """0: conforms. 1: does not. 2: could not run, or could not tell."""
     counts, known = result["counts"], result.get("known_failures")
-    if not counts.keys() & {"exact", "valid", "wrong"}:
+    if not counts.keys() & {*PASSING, "wrong"}:
         return 2
     if any(known.values()) if known is not None else counts.keys() & {*FAILING, *["valid"] * strict}:
         return 1

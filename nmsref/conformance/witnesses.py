@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from nmsref.conformance.case import Case, Setup
-from nmsref.conformance.diagnose import FAILING, Diagnosis
+from nmsref.conformance.diagnose import Diagnosis
 from nmsref.conformance.fit import miss, without
+from nmsref.conformance.judge import FAILING
 from nmsref.conformance.model import Switches
 from nmsref.conformance.observe import observe
 from nmsref.conformance.probes import Outcome

@@ -12,6 +12,8 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
+from nmsref.conformance.judge import FAILING
+
 COLOURS = {
     "exact": "green",
     "valid": "green",
@@ -56,7 +58,7 @@ def totals(result: Document) -> str:
 
 
 def unexplained(result: Document) -> int:
-    return sum(case["verdict"] in ("wrong", "error") and not case["faults"] for case in result["cases"])
+    return sum(case["verdict"] in FAILING and not case["faults"] for case in result["cases"])
 
 
 def left_out(result: Document, verdict: str) -> dict[str, list[str]]:
