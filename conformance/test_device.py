@@ -141,7 +141,7 @@ def test_side_streams_in_threads(torch, put, heads):
 @pytest.mark.usefixtures("gpu")
 def test_auto_and_the_torch_backend(torch, put, heads):
     prediction = heads(2)
-    assert nmsref.api._choose("auto", (), put(prediction)) is backends.load("cuda")
+    assert nmsref.dispatch.choose("auto", (), put(prediction)) is backends.load("cuda")
     for backend, dtype in [("auto", np.float32), ("auto", np.float64), ("torch", np.float32), ("numba", np.float32)]:
         typed = prediction.astype(dtype)
         assert_same_results(detect(put(typed), backend, **VALIDATION), expected(typed, **VALIDATION))

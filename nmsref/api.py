@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from nmsref import arrays, backends
-from nmsref.errors import BackendError, TimeLimitError
+from nmsref import arrays, backends, dispatch
+from nmsref.errors import TimeLimitError
 from nmsref.labels import append_labels
 from nmsref.options import OVERLAPS, SOFT_METHODS, Options, Profile, check_choice, check_sigma, check_threshold, resolve
 
@@ -98,7 +98,7 @@ def non_max_suppression(
         prediction = prediction[0]
     prediction = arrays.floats("prediction", prediction)
     options = (_resolve_again if plain else resolve)(prediction.shape, *settings)
-    chosen = _choose(backend, options.features, prediction)
+    chosen = dispatch.choose(backend, options.features, prediction)
     if labels is not None and len(labels):
         prediction = append_labels(prediction, labels, options)
     if time_limit is not None:
@@ -212,29 +212,8 @@ def _boxes_and_scores(
         raise ValueError(f"scores must have shape ({shape[0]},), one per box; got {tuple(scores.shape)}")
     if plain and backend == "auto":
         return backends.load("numba"), boxes, scores, boxes
-    chosen = _choose(backend, features, boxes, scores)
+    chosen = dispatch.choose(backend, features, boxes, scores)
     return chosen, arrays.convert(boxes, chosen.arrays), _beside(scores, "scores", boxes, chosen), boxes
-
-
-def _choose(name: str, features: tuple[str, ...], *inputs: Any) -> backends.Backend:
-    if name != "auto":
-        chosen = backends.load(name)
-        if lacking := [feature for feature in features if feature not in chosen.features]:
-            raise BackendError(
-                f"the {name} backend lacks {lacking[0]}; the numba backend has it, and 'auto' would use that"
-            )
-        return chosen
-    device = arrays.device(inputs[0])
-    if device == "cuda" and "float64" not in map(arrays.dtype_name, inputs) and _cuda_runs():
-        chosen = backends.load("cuda")
-    else:
-        chosen = backends.load("torch" if device != "cpu" and arrays.kind(inputs[0]) == "torch" else "numba")
-    return chosen if not features or set(features) <= set(chosen.features) else backends.load("numba")
-
-
-@cache
-def _cuda_runs() -> bool:
-    return backends.problem("cuda") is None
 
 
 def _class_ids(idxs: Any, count: int) -> Any:

@@ -3,13 +3,28 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from nmsref.detections import Detections
+from nmsref.heads.reading import Reading
+from nmsref.heads.resize import Frame
 from nmsref.options import Options
+
+
+class HeadRunner(Protocol):
+    """Decoding, suppression and restoring, prepared for one head. Any number of threads may use it at once.
+
+    `frames` has one entry for all images, one for each, or none to stay in the model's pixels.
+    """
+
+    def detect(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]: ...
+
+    def padded(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> tuple[Any, Any]:
+        """Detections (images, max_det, 6 + nm), with zeros past each count, and the int64 counts (images,)."""
 
 
 class Backend(ABC):
@@ -41,6 +56,14 @@ class Backend(ABC):
     ) -> Callable[[Any], tuple[list[Any], list[Any]]]:
         """`detect` for NumPy batches of one shape and dtype. Override it to do once what each call would repeat."""
         return partial(self.detect, options=options)
+
+    def prepare_head(
+        self, outputs: Sequence[Any], reading: Reading, options: Options, input_size: tuple[int, int]
+    ) -> HeadRunner:
+        """What runs a head on outputs of the same kind, device, shapes, strides and dtypes as these."""
+        from nmsref.backends.shared_decode import SharedRunner
+
+        return SharedRunner(self, reading, options, input_size)
 
     def nms_rotated(self, boxes: Any, scores: Any, iou_thres: float) -> Any:
         """With the feature "rotated": as `nms`, for rows of cx, cy, w, h, radians."""
