@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -28,6 +28,13 @@ def choose(name: str, features: tuple[str, ...], *inputs: Any) -> backends.Backe
     else:
         chosen = backends.load("torch" if device != "cpu" and arrays.kind(inputs[0]) == "torch" else "numba")
     return chosen if not features or set(features) <= set(chosen.features) else backends.load("numba")
+
+
+def prepare_on_gpu(
+    name: str, prediction: Any, options: Options
+) -> Callable[[Any, bool], tuple[list[Any], list[Any]]] | None:
+    """`run(prediction, return_index)` for arrays of this type, device, dtype, shape and strides, if `cuda` runs them."""
+    return None
 
 
 def head_runner(
