@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import assert_same, assert_same_results, box_inputs, calls, detect, expected
 
 import nmsref
-from nmsref import backends, reference, reference_variants, scenes
+from nmsref import arrays, backends, reference, reference_variants, scenes
 from nmsref.conformance.strategies import generators, iou_thresholds
 from nmsref.options import LAYOUTS, resolve
 
@@ -60,6 +60,24 @@ def test_thresholds_and_groups_by_class(backend, max_boxes, draws, rng):
     options["conf_thres"] = rng.choice([0.1, 0.25, 0.5], count)
     options["class_groups"] = np.array_split(rng.permutation(count)[: rng.integers(count + 1)], 2)
     assert_same_results(detect(backend, prediction, **options), expected(prediction, **options), options["merge"])
+
+
+@given(st.data())
+def test_boxes_given_as_corners(backend, max_boxes, draws):
+    needs(backend, "corners")
+    prediction, given_options = draws.draw(calls(backend, max_boxes))
+    given_options.pop("labels", None)
+    options = resolve(prediction.shape, **given_options)._replace(corners=True)
+    table = prediction.mT if options.layout == "yolov8" else prediction
+    with np.errstate(all="ignore"):
+        table[..., 2:4] += table[..., :2]
+    chosen = backends.load(backend)
+    found = chosen.detect(arrays.convert(prediction, chosen.arrays), options)
+    wanted = backends.load("reference").detect(prediction, options)
+    assert_same_results([list(map(arrays.to_numpy, part)) for part in found], wanted, options.merge)
+    if not options.merge:
+        for image, detections, rows in zip(table, *wanted, strict=True):
+            assert_same(detections[:, :4], arrays.widen(image[rows, :4]))
 
 
 @given(st.data(), methods, iou_thresholds, st.sampled_from([0.0, 0.001, 0.25]))

@@ -12,7 +12,7 @@ import numpy as np
 LAYOUTS = ("yolov5", "yolov8", "yolov8-rows")
 OVERLAPS = ("iou", "diou", "ios")
 SOFT_METHODS = ("gaussian", "linear")
-FEATURES = ("overlap", "rotated", "soft", "class_thres", "class_groups")
+FEATURES = ("overlap", "rotated", "soft", "class_thres", "class_groups", "corners")
 """The variants, which not every backend has."""
 
 
@@ -38,6 +38,13 @@ PROFILES = {
 }
 
 YOLOV5_MERGE_LIMIT = 3000
+
+_STORED_FIELDS = (
+    "conf_thres", "iou_thres", "classes", "agnostic", "multi_label", "max_det", "max_nms", "nm", "layout", "merge",
+    "redundant", "class_offset", "yolov5_quirks", "overlap", "rotated", "fast_rotated", "soft", "sigma", "class_thres",
+    "class_groups",
+)  # fmt: skip
+"""What version 1 of the stored formats holds. A field added here changes those formats."""
 
 
 class Options(NamedTuple):
@@ -65,16 +72,24 @@ class Options(NamedTuple):
     """A threshold for each class. `conf_thres` is then the lowest of them."""
     class_groups: tuple[int, ...] | None = None
     """For each class, the lowest id in its group."""
+    corners: bool = False
+    """The box columns are x1, y1, x2, y2 already, so rule 5 does not apply. Only a `Head` asks for this."""
 
     @property
     def features(self) -> tuple[str, ...]:
         """Those of `FEATURES` that are asked for."""
-        asked = self.overlap != "iou", self.rotated, self.soft, self.class_thres, self.class_groups
+        asked = self.overlap != "iou", self.rotated, self.soft, self.class_thres, self.class_groups, self.corners
         return tuple(compress(FEATURES, asked))
 
     @property
     def first_class_column(self) -> int:
         return 5 if self.layout == "yolov5" else 4
+
+    def stored(self) -> dict[str, Any]:
+        """The options by name, as test vectors and exported graphs record them."""
+        if self.corners:
+            raise ValueError("the stored formats cannot say that boxes are corners")
+        return {name: getattr(self, name) for name in _STORED_FIELDS}
 
     def head_size(self, shape: tuple[int, ...]) -> tuple[int, int]:
         """The number of rows and of classes in a prediction, or one image of it, of this shape."""

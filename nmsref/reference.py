@@ -89,7 +89,7 @@ def candidates(image: np.ndarray, options: Options, labels: np.ndarray | None = 
     scores, extras = products[:, :class_count], products[:, class_count:]
 
     centre, half = table[:, :2], table[:, 2:4] / 2  # rule 5
-    boxes = np.concatenate([centre - half, centre + half], axis=1)
+    boxes = table[:, :4] if options.corners else np.concatenate([centre - half, centre + half], axis=1)
     if options.rotated:  # rule 18
         extras[:, -1] = table[:, -1]
         boxes = table[:, [0, 1, 2, 3, -1]]

@@ -238,5 +238,5 @@ def pipeline_model(
     used = {name for node in model.graph.node for name in node.input}
     for node in [node for node in model.graph.node if node.op_type == "Constant" and node.output[0] not in used]:
         model.graph.node.remove(node)
-    model.metadata_props.add(key=METADATA, value=json.dumps({"version": 1, **options._asdict()}))
+    model.metadata_props.add(key=METADATA, value=json.dumps({"version": 1, **options.stored()}))
     return model

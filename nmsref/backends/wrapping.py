@@ -18,6 +18,8 @@ FIRST_ROUND = 8
 class WrappingBackend(Backend):
     """Implement `suppress`, and get every option."""
 
+    features = ("corners",)
+
     @abstractmethod
     def suppress(self, boxes: np.ndarray, iou_thres: float) -> np.ndarray:
         """Rules 9 and 10 on corner boxes (n, 4) of one class, best first -> the positions kept.
@@ -118,8 +120,12 @@ def _select(table: np.ndarray, options: Options) -> tuple[np.ndarray, np.ndarray
         row, cls = row[listed], cls[listed]
 
     found, box = np.empty((len(row), 6 + options.nm), table.dtype), table[row, :4]
-    half = box[:, 2:] / 2
-    found[:, :2], found[:, 2:4], found[:, 4], found[:, 5] = box[:, :2] - half, box[:, :2] + half, scores[row, cls], cls
+    if options.corners:
+        found[:, :4] = box
+    else:
+        half = box[:, 2:] / 2
+        found[:, :2], found[:, 2:4] = box[:, :2] - half, box[:, :2] + half
+    found[:, 4], found[:, 5] = scores[row, cls], cls
     if options.nm:
         found[:, 6:] = values[row, class_count:]
     return found, rows[row]

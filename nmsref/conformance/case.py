@@ -88,7 +88,7 @@ class Case:
         if self.level == "boxes":
             return {"iou_thres": options.iou_thres, "overlap": options.overlap}
         leaders = np.array(options.class_groups or ())
-        return options._asdict() | {
+        return options.stored() | {
             "conf_thres": list(options.class_thres) if options.class_thres else options.conf_thres,
             "class_groups": [np.flatnonzero(leaders == leader).tolist() for leader in np.unique(leaders)] or None,
             "nc": options.head_size(row_major(setup.shape, setup.layout) if setup.shape else self.table.shape)[1],

@@ -46,8 +46,7 @@ def write(folder: Path, setup: Setup, max_rows: int, header: bool) -> int:
         tables: dict[str, Any] = {file_name(case): case.table for case in cases}
         np.savez_compressed(stream, **tables)
     entries = [
-        {"id": c.id, "rule": c.rule, "catches": c.catches, "role": c.role, "options": c.options._asdict()}
-        for c in cases
+        {"id": c.id, "rule": c.rule, "catches": c.catches, "role": c.role, "options": c.options.stored()} for c in cases
     ]
     document = {"format": "nmsref-vectors", "version": VERSION, "setup": asdict(setup), "cases": entries}
     files.write_text(folder / MANIFEST, json.dumps(document, indent=1) + "\n")

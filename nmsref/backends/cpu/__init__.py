@@ -159,6 +159,8 @@ def _detect_in_stages(image: np.ndarray, plan: Plan, options: Options, threads: 
     if options.class_thres:
         passing = np.flatnonzero(scores > _by_class(options.class_thres, dtype).take(classes))
         boxes, scores, classes, rows = (each.take(passing, axis=0) for each in (boxes, scores, classes, rows))
+    if options.corners:  # The select kernels took them for a centre and a size.
+        boxes = np.ascontiguousarray((image.T if plan.planar else image)[rows, :4])
 
     agnostic, comparison, max_nms, max_det = plan.suppression
     groups = _by_class(options.class_groups, np.int32).take(classes) if options.class_groups else classes
