@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import assert_same, assert_same_results, box_inputs, calls, detect, expected
 
 import nmsref
-from nmsref import arrays, backends, reference, reference_variants, scenes
+from nmsref import arrays, backends, reference, scenes
 from nmsref.conformance.strategies import generators, iou_thresholds
 from nmsref.options import LAYOUTS, resolve
 
@@ -165,7 +165,7 @@ def test_rotated_overlap_agrees_with_shapely():
         first.intersection(each).area / first.union(each).area for each in (outline(*row) for row in others[4:])
     ]
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(reference_variants.polygon_iou(box, others), wanted, atol=1e-12)
+        np.testing.assert_allclose(reference.polygon_iou(box, others), wanted, atol=1e-12)
     for other, overlap in zip(others, wanted, strict=True):  # The kernel's overlap, seen through its decisions.
         counts = [
             len(nmsref.nms_rotated([box, other], [2.0, 1.0], np.clip(overlap + step, 0, 1))) for step in (-1e-9, 1e-9)

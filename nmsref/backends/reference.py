@@ -7,7 +7,7 @@ import numpy as np
 from nmsref import reference
 from nmsref.backends.base import Backend
 from nmsref.options import FEATURES, Options
-from nmsref.reference_variants import soften
+from nmsref.reference.variants import soften
 
 
 class ReferenceBackend(Backend):

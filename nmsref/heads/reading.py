@@ -26,11 +26,19 @@ class BoxForm(IntEnum):
     """The distances, in cells, from the cell's centre to the left, top, right and bottom: each as bins, or as it is."""
 
 
+class Angle(IntEnum):
+    """What the one extra of a head of rotated boxes holds."""
+
+    RADIANS = 0
+    HALF_TURNS = 1
+    """radians = (s(t) - 0.25) * pi."""
+
+
 class Step(NamedTuple):
     """A move of `count` places along one axis of an output."""
 
     axis: int
-    count: int
+    count: int  # type: ignore[assignment]  # It hides tuple.count, which nothing needs.
 
 
 NO_STEP = Step(0, 0)
@@ -83,7 +91,7 @@ class Level(NamedTuple):
 class Keypoints(NamedTuple):
     """The extras as keypoints: x = (t * gain + (cell + shift)) * stride on a grid, and else x = t * unit."""
 
-    count: int
+    count: int  # type: ignore[assignment]  # It hides tuple.count, which nothing needs.
     size: int
     """2 for x and y, or 3 with a confidence."""
     gain: float = 2.0
@@ -108,6 +116,22 @@ class Reading(NamedTuple):
     prototypes: Field | None = None
     """A segmentation head's masks, as a level of `prototype_size`. The extras are their coefficients."""
     prototype_size: tuple[int, int] = (0, 0)
+    angle: Angle | None = None
+    """Set if the boxes are rotated. They then decode to cx, cy, w, h."""
+
+    @property
+    def on_grid(self) -> bool:
+        """Whether a row's box and keypoints are relative to its cell."""
+        return self.form not in (BoxForm.CENTRE, BoxForm.CORNERS)
+
+    @property
+    def corners(self) -> bool:
+        """Whether boxes decode to x1, y1, x2, y2, and not to cx, cy, w, h."""
+        return self.form in (BoxForm.CORNERS, BoxForm.SIDES) and self.angle is None
+
+    @property
+    def has_objectness(self) -> bool:
+        return self.levels[0].objectness is not None
 
     @property
     def rows(self) -> int:

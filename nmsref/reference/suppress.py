@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nmsref.options import Options
-from nmsref.reference_variants import fast_suppress, polygon_iou, soften
+from nmsref.reference.variants import fast_suppress, polygon_iou, soften
 
 
 class Candidates(NamedTuple):

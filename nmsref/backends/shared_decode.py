@@ -1,0 +1,126 @@
+"""Runs a head on any backend: the backend suppresses, and the reference's NumPy decodes and restores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nmsref import arrays
+from nmsref.backends.base import Backend
+from nmsref.detections import Detections
+from nmsref.heads.reading import BoxForm, Reading
+from nmsref.heads.resize import Frame, mask_sampling
+from nmsref.options import Options
+from nmsref.reference import decode, restore
+
+Found = tuple[np.ndarray, np.ndarray]
+"""One image's detections, (n, 6 + nm), and the head's row of each."""
+
+
+class SharedRunner:
+    """A `HeadRunner` that keeps nothing between calls."""
+
+    def __init__(self, backend: Backend, reading: Reading, options: Options, input_size: tuple[int, int]) -> None:
+        self._backend, self._reading, self._options, self._input_size = backend, reading, options, input_size
+
+    def detect(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]:
+        reading, results = self._reading, []
+        for number, (found, rows) in enumerate(self._find(outputs)):
+            frame = _frame(frames, number)
+            found = restore.restore(found, reading, frame)
+            detections = restore.as_detections(found, rows, reading, self._masks(outputs, number, found, frame))
+            results.append(Detections._make(_like(field, outputs[0]) for field in detections))
+        return results
+
+    def padded(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> tuple[Any, Any]:
+        assert self._options.max_det is not None
+        restored = [
+            restore.restore(found, self._reading, _frame(frames, number))
+            for number, (found, _) in enumerate(self._find(outputs))
+        ]
+        padded, counts = restore.as_padded(restored, self._reading, self._options.max_det, _precision(outputs))
+        return arrays.like(padded, outputs[0]), arrays.like(counts, outputs[0])
+
+    def _find(self, outputs: Sequence[Any]) -> list[Found]:
+        """Everything up to restoring, for each image."""
+        if self._needs_no_decoding(outputs):
+            return self._suppress_as_given(outputs[self._reading.levels[0].box.output])
+        on_host = [arrays.to_numpy(output) for output in outputs]
+        images = (decode.Image(on_host, number, self._reading) for number in range(self._reading.images))
+        return [self._decode_and_suppress(image) for image in images]
+
+    def _needs_no_decoding(self, outputs: Sequence[Any]) -> bool:
+        reading = self._reading
+        if reading.form is not BoxForm.CENTRE or reading.finished or reading.logits or reading.unit != (1, 1):
+            return False
+        prediction = outputs[reading.levels[0].box.output]
+        return arrays.dtype_name(prediction) in arrays.FLOATS and _precision([prediction]) is _precision(outputs)
+
+    def _suppress_as_given(self, prediction: Any) -> list[Found]:
+        options = self._options
+        if self._reading.levels[0].box.channel.axis == 1:
+            options = options._replace(layout="yolov8")
+        # A backend multiplies the extras by the objectness (rule 4). Unless that is wanted, they are read again.
+        read_again = self._reading.has_objectness and options.nm > 0 and not options.yolov5_quirks
+
+        results = []
+        for number, (found, rows) in enumerate(self._suppress(prediction, options)):
+            if read_again:
+                extras = prediction[number][arrays.like(rows, prediction), -options.nm :]
+                found = np.hstack([found[:, :6], arrays.to_numpy(extras)])
+            results.append((found, rows))
+        return results
+
+    def _decode_and_suppress(self, image: decode.Image) -> Found:
+        reading, options = self._reading, self._options
+        rows = _promising_rows(image, options.conf_thres)
+        table = decode.table(image, rows)
+        if reading.finished:
+            found, kept = decode.filter_finished(table, reading.class_count, options)
+        else:  # Of the extras, only an angle matters to suppression.
+            [(found, kept)] = self._suppress(table[None], options._replace(nm=int(options.rotated)))
+        rows = rows[kept]
+        return np.hstack([found[:, :6], decode.extras(image, rows, options.yolov5_quirks)]), rows
+
+    def _suppress(self, prediction: Any, options: Options) -> list[Found]:
+        detections, rows = self._backend.detect(arrays.convert(prediction, self._backend.arrays), options)
+        return list(zip(map(arrays.to_numpy, detections), map(arrays.to_numpy, rows), strict=True))
+
+    def _masks(self, outputs: Sequence[Any], number: int, found: np.ndarray, frame: Frame | None) -> np.ndarray | None:
+        reading = self._reading
+        if reading.prototypes is None:
+            return None
+        # Only this image's prototypes leave their device.
+        alone = arrays.to_numpy(outputs[reading.prototypes.output][number : number + 1])
+        image = decode.Image([alone], 0, reading._replace(prototypes=reading.prototypes._replace(output=0)))
+        sampling = mask_sampling(frame, self._input_size, reading.prototype_size)
+        return restore.masks(found, decode.prototypes(image), sampling)
+
+
+@np.errstate(all="ignore")
+def _promising_rows(image: decode.Image, conf_thres: float) -> np.ndarray:
+    """The rows whose objectness, or else best score, passes. Decoding keeps order, so only the best is decoded."""
+    reading, passes = image.reading, []
+    for level in reading.levels:
+        field = level.objectness or level.scores
+        stored = image.view(field, len(level.anchors), level.height, level.width)
+        best = stored[..., 0] if reading.finished else np.fmax.reduce(stored, axis=-1)
+        score = decode.squash(image.dequantise(best, field), reading.logits).astype(image.precision)
+        passes.append(score.ravel() > image.precision(conf_thres))
+    return np.flatnonzero(np.concatenate(passes))
+
+
+def _frame(frames: tuple[Frame, ...], number: int) -> Frame | None:
+    if not frames:
+        return None
+    return frames[0] if len(frames) == 1 else frames[number]
+
+
+def _precision(outputs: Sequence[Any]) -> type[np.floating]:
+    return np.float64 if "float64" in map(arrays.dtype_name, outputs) else np.float32
+
+
+def _like(field: np.ndarray | None, output: Any) -> Any:
+    return None if field is None else arrays.like(field, output)

@@ -1,0 +1,237 @@
+"""One object for each layout. It turns the shapes and dtypes of a model's outputs into a `Reading`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, get_args
+
+from nmsref.heads.outputs import INTEGERS, Block, Output, Role, Split, Widths, assign, describe, map_block, map_size
+from nmsref.heads.reading import Angle, BoxForm, Field, Keypoints, Level, Reading, Step
+
+if TYPE_CHECKING:
+    from nmsref.heads.head import Head
+
+Task = Literal["detect", "segment", "pose", "obb"]
+TASKS: tuple[Task, ...] = get_args(Task)
+
+COARSEST_SCORE_STEP = 0.5
+"""With a larger quantisation step, at most one score between 0 and 1 can be written."""
+
+BOX, OBJECTNESS, SCORES, SUM, EXTRAS = Role
+WITH_OBJECTNESS: Split = ((BOX, OBJECTNESS, SCORES, EXTRAS),)
+WITHOUT_OBJECTNESS: Split = ((BOX, SCORES, EXTRAS),)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Decoded rows, with 3 axes to an output. Subclasses find their levels elsewhere."""
+
+    form: BoxForm
+    splits: tuple[Split, ...]
+    tasks: tuple[Task, ...] = TASKS
+    channel_axis: int = 2
+    finished: bool = False
+
+    @property
+    def has_objectness(self) -> bool:
+        return any(OBJECTNESS in roles for roles in self.splits[0])
+
+    @property
+    def has_anchors(self) -> bool:
+        return self.form in (BoxForm.SQUARED, BoxForm.EXPONENTIAL)
+
+    @property
+    def on_grid(self) -> bool:
+        return isinstance(self, Maps)
+
+    def read(self, head: Head, shapes: Sequence[Sequence[int]], dtypes: Sequence[str]) -> Reading:
+        outputs = describe(head, shapes, dtypes)
+        try:
+            return self._read(head, outputs)
+        except ValueError as error:
+            given = ", ".join(str(output.shape) for output in outputs)
+            raise ValueError(f"outputs of shape {given} do not fit layout {head.layout!r}: {error}") from None
+
+    def _read(self, head: Head, outputs: list[Output]) -> Reading:
+        if any(len(output.shape) < 3 for output in outputs):
+            raise ValueError("each needs at least 3 axes, batch first; add a missing batch axis with output[None]")
+        if len({output.shape[0] for output in outputs}) > 1:
+            raise ValueError("their first axes, the batch, differ")
+        if self.on_grid and any(output.dtype == "float64" for output in outputs):
+            raise ValueError("it is decoded from float32 or less; convert the float64 outputs to float32")
+
+        prototypes, prototype_size = None, (0, 0)
+        if head.task == "segment":
+            prototypes, prototype_size = self._prototypes(head, outputs)
+            outputs = [output for output in outputs if output.number != prototypes.output]
+        levels = self._levels(head, outputs, self._widths(head, prototypes))
+
+        logits = len(outputs[0].shape) > 3 if head.logits is None else head.logits
+        if not logits:
+            _refuse_coarse_scores(outputs, levels)
+        height, width = head.input_size
+        rotated = head.task == "obb"
+        return Reading(
+            images=outputs[0].shape[0],
+            class_count=head.num_classes,
+            form=BoxForm.CENTRE if rotated and self.form is BoxForm.CORNERS else self.form,
+            levels=levels,
+            logits=logits,
+            unit=(float(width), float(height)) if head.coordinates == "unit" else (1.0, 1.0),
+            finished=self.finished,
+            keypoints=self._keypoints(head.keypoint_shape, levels[0], logits) if head.keypoint_shape else None,
+            prototypes=prototypes,
+            prototype_size=prototype_size,
+            angle=self._angle(levels[0]) if rotated else None,
+        )
+
+    def _widths(self, head: Head, prototypes: Field | None) -> Widths:
+        extras = 0
+        if prototypes is not None:
+            extras = prototypes.channels
+        elif head.keypoint_shape is not None:
+            extras = math.prod(head.keypoint_shape)
+        elif head.task == "obb":
+            extras = 1
+        widths = {OBJECTNESS: 1, SCORES: 2 if self.finished else head.num_classes, SUM: 1, EXTRAS: extras}
+        return widths if self.form is BoxForm.SIDES else widths | {BOX: 4}
+
+    def _prototypes(self, head: Head, outputs: list[Output]) -> tuple[Field, tuple[int, int]]:
+        found = [output for output in outputs if self._may_be_prototypes(head, output)]
+        if len(found) != 1 or len(outputs) == 1:
+            raise ValueError(
+                "task='segment' needs exactly one more output, of 4 axes and a size of its own, for the prototypes; "
+                "check outputs, task, input_size, strides and channels_last"
+            )
+        block, (rows, columns) = map_block(found[0], head.channels_last), map_size(found[0], head.channels_last)
+        height, width = head.input_size
+        if 0 in (block.channels, rows, columns) or abs(rows * width - columns * height) >= max(height, width):
+            raise ValueError(
+                f"{block.channels} prototypes of {rows} x {columns} do not cover an input of {height} x {width}; "
+                "check input_size and channels_last"
+            )
+        return block.field(0, block.channels), (rows, columns)
+
+    def _may_be_prototypes(self, head: Head, output: Output) -> bool:
+        return len(output.shape) == 4
+
+    def _levels(self, head: Head, outputs: list[Output], widths: Widths) -> tuple[Level, ...]:
+        if any(len(output.shape) != 3 for output in outputs):
+            raise ValueError("its rows have 3 axes; for maps choose another layout, and for prototypes task='segment'")
+        row_axis = 3 - self.channel_axis
+        blocks = [Block(each, each.shape[self.channel_axis], self.channel_axis, Step(row_axis, 1)) for each in outputs]
+        fields = assign(blocks, self.splits, widths)
+        if len({output.shape[row_axis] for output in outputs}) > 1:
+            raise ValueError("they differ in their number of rows")
+        return (_level(1, outputs[0].shape[row_axis], fields),)
+
+    def _keypoints(self, shape: tuple[int, int], level: Level, logits: bool) -> Keypoints:
+        return Keypoints(*shape)
+
+    def _angle(self, level: Level) -> Angle:
+        return Angle.RADIANS
+
+
+class Maps(Layout):
+    """One or more maps for each stride. A map's size tells its stride."""
+
+    def _may_be_prototypes(self, head: Head, output: Output) -> bool:
+        return len(output.shape) == 4 and map_size(output, head.channels_last) not in _grids(head).values()
+
+    def _levels(self, head: Head, outputs: list[Output], widths: Widths) -> tuple[Level, ...]:
+        if any(len(output.shape) not in (4, 5) for output in outputs):
+            raise ValueError("its maps have 4 axes, or 5 with one for anchors; for rows choose another layout")
+        grids = _grids(head)
+        sizes = [map_size(output, head.channels_last) for output in outputs]
+        if set(sizes) != set(grids.values()):
+            raise ValueError(
+                f"the maps should be of (height, width) {', '.join(map(str, grids.values()))}, but are "
+                f"{', '.join(map(str, dict.fromkeys(sizes)))}; check input_size, strides, channels_last and task"
+            )
+
+        levels = []
+        for stride, grid in grids.items():
+            place = head.strides.index(stride)
+            anchors = head.anchors[place] if head.anchors else ((1.0, 1.0),)
+            xy_scale = head.xy_scale[place] if isinstance(head.xy_scale, tuple) else head.xy_scale
+            maps = [output for output, size in zip(outputs, sizes, strict=True) if size == grid]
+            fields = assign([map_block(each, head.channels_last, len(anchors)) for each in maps], self.splits, widths)
+            levels.append(_level(*grid, fields)._replace(stride=stride, anchors=anchors, xy_scale=xy_scale))
+        if len({level.box.channels for level in levels}) > 1:
+            raise ValueError("the strides differ in their number of box channels")
+        return tuple(levels)
+
+
+class AnchorMaps(Maps):
+    def _keypoints(self, shape: tuple[int, int], level: Level, logits: bool) -> Keypoints:
+        return Keypoints(*shape, gain=2.0, shift=-0.5, logits=logits)
+
+
+class SideMaps(Maps):
+    """YOLO26 is known by having one bin. Its keypoints and angles are not those of YOLOv8 and YOLO11."""
+
+    def _keypoints(self, shape: tuple[int, int], level: Level, logits: bool) -> Keypoints:
+        if level.box.channels == 4:
+            return Keypoints(*shape, gain=1.0, shift=0.5, logits=logits)
+        return Keypoints(*shape, gain=2.0, shift=0.0, logits=logits)
+
+    def _angle(self, level: Level) -> Angle:
+        return Angle.RADIANS if level.box.channels == 4 else Angle.HALF_TURNS
+
+
+class MapsOrRows(Maps):
+    """Maps, or the same cells as the rows of one output, by rising stride."""
+
+    def _levels(self, head: Head, outputs: list[Output], widths: Widths) -> tuple[Level, ...]:
+        if len(outputs) > 1 or len(outputs[0].shape) != 3:
+            return super()._levels(head, outputs, widths)
+        [output], levels, first = outputs, [], 0
+        for stride, (height, width) in _grids(head).items():
+            block = Block(output, output.shape[2], 2, x=Step(1, 1), y=Step(1, width), first_x=first)
+            levels.append(_level(height, width, assign([block], self.splits[:1], widths))._replace(stride=stride))
+            first += height * width
+        if first != output.shape[1]:
+            raise ValueError(f"there should be {first} rows, one for each cell; check input_size and strides")
+        return tuple(levels)
+
+
+def _grids(head: Head) -> dict[int, tuple[int, int]]:
+    """The height and width of each stride's map, by rising stride."""
+    height, width = head.input_size
+    grids = {stride: (math.ceil(height / stride), math.ceil(width / stride)) for stride in sorted(head.strides)}
+    if len(set(grids.values())) < len(grids):
+        raise ValueError("two strides give maps of one size; check input_size and strides")
+    return grids
+
+
+def _level(height: int, width: int, fields: dict[Role, Field]) -> Level:
+    return Level(height, width, fields[BOX], fields.get(OBJECTNESS), fields[SCORES], fields.get(EXTRAS))
+
+
+def _refuse_coarse_scores(outputs: list[Output], levels: tuple[Level, ...]) -> None:
+    with_scores = {field.output for level in levels for field in (level.objectness, level.scores) if field}
+    for output in outputs:
+        if output.number in with_scores and output.dtype in INTEGERS and output.scale > COARSEST_SCORE_STEP:
+            raise ValueError(
+                f"with a scale of {output.scale:g}, output {output.number} cannot hold scores between 0 and 1; check "
+                "scale and logits, or export the model with boxes and scores apart, or in unit coordinates"
+            )
+
+
+LAYOUTS: dict[str, Layout] = {
+    "yolov5": Layout(BoxForm.CENTRE, (WITH_OBJECTNESS,)),
+    "yolov8": Layout(BoxForm.CENTRE, (WITHOUT_OBJECTNESS,), channel_axis=1),
+    "yolov8-rows": Layout(BoxForm.CENTRE, (WITHOUT_OBJECTNESS,)),
+    "end2end": Layout(BoxForm.CORNERS, (WITHOUT_OBJECTNESS,), finished=True),
+    "boxes-scores": Layout(BoxForm.CORNERS, (((BOX,), (SCORES,), (EXTRAS,)),), ("detect", "segment", "pose")),
+    "yolov5-maps": AnchorMaps(
+        BoxForm.SQUARED, (WITH_OBJECTNESS, ((BOX, OBJECTNESS, SCORES), (EXTRAS,))), ("detect", "segment", "pose")
+    ),
+    "darknet-maps": Maps(BoxForm.EXPONENTIAL, (WITH_OBJECTNESS,), ("detect",)),
+    "yolov8-maps": SideMaps(
+        BoxForm.SIDES, (WITHOUT_OBJECTNESS, ((BOX,), (SCORES,), (EXTRAS,)), ((BOX,), (SCORES,), (SUM,), (EXTRAS,)))
+    ),
+    "yolox": MapsOrRows(BoxForm.OFFSETS, (WITH_OBJECTNESS, ((BOX,), (OBJECTNESS,), (SCORES,))), ("detect",)),
+}

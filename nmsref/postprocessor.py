@@ -1,0 +1,120 @@
+"""`Postprocessor`: from a model's raw outputs to detections in the picture."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nmsref import arrays, backends, dispatch
+from nmsref.backends.base import HeadRunner
+from nmsref.detections import Detections
+from nmsref.heads import settings
+from nmsref.heads.head import Head
+from nmsref.heads.resize import Frame, Resize, frames
+
+MOST_PREPARED = 32
+"""The kinds of outputs (batch sizes, mostly) for which a runner is kept."""
+
+
+class _Prepared(NamedTuple):
+    runner: HeadRunner
+    images: int
+
+
+class Postprocessor:
+    """Dequantises, decodes, filters, suppresses and undoes the resize. It can be shared by threads, and pickled.
+
+    Args:
+        head: What the model outputs.
+        conf_thres: A candidate needs a score above this. One per class is a list, or a dict (others get 0.25).
+        iou_thres: A candidate is dropped if its IoU with a better, kept one is above this.
+        resize: How a picture was fitted to the input: "letterbox" (centred), "letterbox-top-left" or "stretch".
+        backend: "auto", or a name that `nmsref backends` lists.
+        options: As for `non_max_suppression`: classes, agnostic, multi_label, max_det, max_nms, merge, redundant,
+            profile, overlap, soft, sigma and class_groups.
+    """
+
+    def __init__(
+        self,
+        head: Head,
+        conf_thres: float | Sequence[float] | Mapping[int, float] = 0.25,
+        iou_thres: float = 0.45,
+        *,
+        resize: Resize = "letterbox",
+        backend: str = "auto",
+        **options: Any,
+    ) -> None:
+        self._options = settings.resolve_for_head(head, conf_thres, iou_thres, options)
+        settings.check_resize(head, resize)
+        if backend != "auto":
+            backends.load(backend)  # If it cannot run, say so now.
+        self._head, self._resize, self._backend = head, resize, backend
+        self._prepared: dict[Hashable, _Prepared] = {}
+
+    @property
+    def head(self) -> Head:
+        return self._head
+
+    def __call__(self, outputs: Any, image_size: Any = None) -> list[Detections]:
+        """The detections in each image.
+
+        Args:
+            outputs: The model's output, or the list of them: NumPy arrays, tensors or CuPy arrays, batch first.
+            image_size: The picture's (height, width), or a `Frame` if its gain and padding are known; or a list with
+                one for each image. Without it, results stay in the model's pixels, and are not clipped.
+        """
+        runner, outputs, fitted = self._start(outputs, image_size)
+        return runner.detect(outputs, fitted)
+
+    def padded(self, outputs: Any, image_size: Any = None) -> tuple[Any, Any]:
+        """The same in arrays of fixed shape: detections, (B, max_det, 6 + nm), and their int64 counts, (B,).
+
+        A row is `x1, y1, x2, y2, score, class, extras...`, and rows past the count are 0. The extras are keypoints, an
+        angle (after a box of `cx, cy, w, h`) or mask coefficients.
+        """
+        if self._options.max_det is None:
+            raise ValueError("padded needs a fixed number of rows: set max_det, as in Postprocessor(head, max_det=300)")
+        runner, outputs, fitted = self._start(outputs, image_size)
+        return runner.padded(outputs, fitted)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_prepared": {}}
+
+    def _start(self, outputs: Any, image_size: Any) -> tuple[HeadRunner, Sequence[Any], tuple[Frame, ...]]:
+        if not isinstance(outputs, (list, tuple)):
+            outputs = (outputs,)
+        key = tuple(map(_signature, outputs))
+        runner, images = self._prepared.get(key) or self._prepare(key, outputs)
+        fitted = frames(image_size, self._head.input_size, self._resize)
+        if len(fitted) > 1 and len(fitted) != images:
+            raise ValueError(f"image_size has {len(fitted)} sizes for {images} images: give one, or one for each")
+        return runner, outputs, fitted
+
+    def _prepare(self, key: Hashable, outputs: Sequence[Any]) -> _Prepared:
+        places = {(arrays.kind(output), str(getattr(output, "device", "cpu"))) for output in outputs}
+        if len(places) > 1:
+            found = " and ".join(f"{kind} on {device}" for kind, device in sorted(places))
+            raise ValueError(f"outputs must be of one framework and on one device, got {found}")
+        reading = self._head.read([output.shape for output in outputs], list(map(arrays.dtype_name, outputs)))
+        options = settings.complete(self._options, reading)
+        runner = dispatch.head_runner(self._backend, outputs, reading, options, self._head.input_size)
+        if len(self._prepared) >= MOST_PREPARED:
+            self._prepared.clear()  # One step, so threads need no lock.
+        prepared = self._prepared[key] = _Prepared(runner, reading.images)
+        return prepared
+
+
+def _signature(output: Any) -> tuple[Any, ...]:
+    """What a runner may take to be the same from call to call."""
+    framework = arrays.kind(output)
+    if framework == "torch":
+        return type(output), output.dtype, output.shape, output.stride(), output.device
+    if framework == "cupy":
+        return type(output), output.dtype, output.shape, output.strides, output.device.id
+    if not isinstance(output, np.ndarray):
+        raise TypeError(
+            f"outputs must be a NumPy array, a tensor or a CuPy array, or a list of them; got a {type(output).__name__}"
+        )
+    return type(output), output.dtype, output.shape
