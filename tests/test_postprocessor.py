@@ -163,6 +163,15 @@ def test_types_that_do_not_fit(layout, described, dtype, message):
         Postprocessor(Head(layout, num_classes=1, **described))(np.zeros((1, 8400, 6), dtype))
 
 
+def test_maps_that_cannot_be_negative_are_not_assumed_to_be_logits():
+    """Rockchip's exports apply the sigmoid. A second one would make every cell a detection."""
+    head, outputs = Head("yolov8-maps", num_classes=80, scale=1 / 255, zero_point=-128), maps(64, 80, 1)
+    with pytest.raises(ValueError, match="logits=False"):
+        head.read(outputs, ["int8"] * 9)
+    for logits in (False, True):
+        assert dataclasses.replace(head, logits=logits).read(outputs, ["int8"] * 9).logits is logits
+
+
 def test_outputs_in_any_order_are_told_apart_by_their_shapes():
     shapes = [*maps(64, 80, 1, 32), (1, 32, 160, 160)]
     shuffled = [shapes[place] for place in np.random.default_rng(0).permutation(len(shapes))]

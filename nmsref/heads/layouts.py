@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, get_args
 
+import numpy as np
+
 from nmsref.heads.outputs import INTEGERS, Block, Output, Role, Split, Widths, assign, describe, map_block, map_size
 from nmsref.heads.reading import Angle, BoxForm, Field, Keypoints, Level, Reading, Step
 
@@ -69,8 +71,7 @@ class Layout:
         levels = self._levels(head, outputs, self._widths(head, prototypes))
 
         logits = len(outputs[0].shape) > 3 if head.logits is None else head.logits
-        if not logits:
-            _refuse_coarse_scores(outputs, levels)
+        _check_quantised_scores(head, outputs, levels, logits)
         height, width = head.input_size
         rotated = head.task == "obb"
         return Reading(
@@ -210,13 +211,21 @@ def _level(height: int, width: int, fields: dict[Role, Field]) -> Level:
     return Level(height, width, fields[BOX], fields.get(OBJECTNESS), fields[SCORES], fields.get(EXTRAS))
 
 
-def _refuse_coarse_scores(outputs: list[Output], levels: tuple[Level, ...]) -> None:
+def _check_quantised_scores(head: Head, outputs: list[Output], levels: tuple[Level, ...], logits: bool) -> None:
+    """The range of an output's codes can show that it does not hold what the Head says."""
     with_scores = {field.output for level in levels for field in (level.objectness, level.scores) if field}
     for output in outputs:
-        if output.number in with_scores and output.dtype in INTEGERS and output.scale > COARSEST_SCORE_STEP:
+        if output.number not in with_scores or output.dtype not in INTEGERS:
+            continue
+        if not logits and output.scale > COARSEST_SCORE_STEP:
             raise ValueError(
                 f"with a scale of {output.scale:g}, output {output.number} cannot hold scores between 0 and 1; check "
                 "scale and logits, or export the model with boxes and scores apart, or in unit coordinates"
+            )
+        if logits and head.logits is None and output.zero_point == np.iinfo(output.dtype).min:
+            raise ValueError(
+                f"with a zero_point of {output.zero_point}, output {output.number} has no value below 0, as logits "
+                "would; check zero_point, and set logits=False if the model applies the sigmoid, or else logits=True"
             )
 
 
