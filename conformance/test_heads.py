@@ -1,5 +1,6 @@
 """`Postprocessor` on every backend against the reference, for every layout, type, channel order and task."""
 
+from functools import cache
 from importlib.util import find_spec
 
 import numpy as np
@@ -36,6 +37,7 @@ def lacking(backend, raw, conf_thres=0.25, iou_thres=0.45, resize=None, **option
     return sorted(set(resolved.features) - set(backends.load(backend).features))
 
 
+@cache
 def kinds(backend, *, tasks=("detect", "segment", "pose", "obb"), suppressed=False):
     """The layouts and tasks that the backend has the features for."""
     return st.sampled_from(
@@ -134,7 +136,7 @@ def test_any_head(backend, max_boxes, draws):
 
 @given(st.data())
 def test_masks(backend, max_boxes, draws):
-    raw = draw_raw(draws, backend, max_boxes, kinds(backend, tasks=["segment"]))
+    raw = draw_raw(draws, backend, max_boxes, kinds(backend, tasks=("segment",)))
     assert_as_the_reference(backend, raw, draws.draw(image_sizes(raw)), **draws.draw(common_options(raw)))
 
 
@@ -166,7 +168,7 @@ def test_groups_of_classes(backend, max_boxes, draws, groups, multi_label):
 @given(st.data())
 def test_a_threshold_at_a_score_and_just_under_it(backend, max_boxes, draws):
     """A shortcut that compares raw codes or logits must draw the line where the decoded scores do."""
-    raw = draw_raw(draws, backend, max_boxes, kinds(backend, tasks=["detect"]))
+    raw = draw_raw(draws, backend, max_boxes, kinds(backend, tasks=("detect",)))
     scores = raw_heads.expected(raw, conf_thres=0.02, iou_thres=1.0)[0][0].scores
     score = draws.draw(st.sampled_from([*scores[scores <= 1][:20], np.float32(0.5)]))
     for threshold in (score, np.nextafter(score, score.dtype.type(0))):
@@ -175,7 +177,7 @@ def test_a_threshold_at_a_score_and_just_under_it(backend, max_boxes, draws):
 
 @given(st.data(), seeds)
 def test_values_that_are_not_finite(backend, max_boxes, draws, seed):
-    layout, task = draws.draw(kinds(backend, tasks=["detect", "pose"], suppressed=True))
+    layout, task = draws.draw(kinds(backend, tasks=("detect", "pose"), suppressed=True))
     raw, rng = raw_heads.build(layout, task, seed=seed), np.random.default_rng(seed)
     for output in raw.outputs:
         spoilt = rng.random(output.shape) < 0.05
