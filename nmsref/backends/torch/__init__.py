@@ -20,7 +20,7 @@ from nmsref.options import Options
 
 class TorchBackend(Backend):
     arrays = "torch"
-    features = ("overlap", "class_thres", "class_groups")
+    features = ("overlap", "class_thres", "class_groups", "corners")
 
     def detect(self, prediction: torch.Tensor, options: Options) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
         if not len(prediction):

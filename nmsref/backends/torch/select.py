@@ -83,5 +83,7 @@ def _thresholds(scores: torch.Tensor, options: Options) -> torch.Tensor | None:
 
 
 def _corners(table: torch.Tensor, options: Options) -> torch.Tensor:
+    if options.corners:
+        return table[:, :4]
     centre, half = table[:, :2], table[:, 2:4] * 0.5
     return torch.cat([centre - half, centre + half], 1)
