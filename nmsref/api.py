@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Real
 from typing import Any
 
@@ -12,14 +12,20 @@ import numpy as np
 
 from nmsref import arrays, backends, dispatch
 from nmsref.errors import TimeLimitError
+from nmsref.integrations import torch_stand_ins
 from nmsref.labels import append_labels
 from nmsref.options import OVERLAPS, SOFT_METHODS, Options, Profile, check_choice, check_sigma, check_threshold, resolve
 
 _CORNERS = "x1, y1, x2, y2"
 _FLOAT32 = np.dtype(np.float32)
 _PLAIN_FLOATS = frozenset({_FLOAT32, np.dtype(np.float64)})
-_PLAIN_VALUES = frozenset({float, int, type(None)})
-_resolve_again: Callable[..., Options] = lru_cache(64, typed=True)(resolve)
+_NUMBERS = frozenset({float, int, np.float32, np.float64, np.int32, np.int64})
+_REMEMBERED = _NUMBERS | {bool, str, tuple, Profile, type(None)}
+
+Batch = tuple[list[Any], list[Any]]
+"""Per image, the detections and their input rows."""
+Detector = Callable[[Any, bool], Batch]
+"""From a prediction and `return_index` to results of the caller's type."""
 
 
 def non_max_suppression(
@@ -82,29 +88,25 @@ def non_max_suppression(
         conf_thres, iou_thres, classes, agnostic, multi_label, max_det, max_nms, nm, layout, merge, redundant, profile,
         overlap, rotated, soft, sigma, class_groups,
     )  # fmt: skip
-    # Only plain values are remembered: a list cannot be, and a tensor could change under the same identity.
-    plain = (
-        classes is class_groups is None
-        and {type(conf_thres), type(iou_thres), type(max_det), type(max_nms)} <= _PLAIN_VALUES
-    )
-    # The kernels take microseconds, so the usual call goes straight to one that was prepared for it.
-    if plain and time_limit is None and type(labels) is tuple and not labels and backend == "auto":
-        array = prediction if type(prediction) is np.ndarray else arrays.view(prediction)
-        if array is not None and (run := _prepared(array.shape, array.dtype, *settings)):
-            result = run(array) if array is prediction else _like_each(run(array), prediction, return_index)
-            return result if return_index else result[0]
+    if type(prediction) is not np.ndarray:
+        if isinstance(prediction, (list, tuple)) and prediction and hasattr(prediction[0], "shape"):
+            prediction = prediction[0]
+        if arrays.recorded(prediction):
+            others = {"labels": labels, "time_limit": time_limit, "backend": backend}
+            return torch_stand_ins().non_max_suppression(prediction, settings, others, return_index)
+        prediction = arrays.accept(prediction)
 
-    if isinstance(prediction, (list, tuple)) and prediction and hasattr(prediction[0], "shape"):
-        prediction = prediction[0]
-    prediction = arrays.floats("prediction", prediction)
-    options = (_resolve_again if plain else resolve)(prediction.shape, *settings)
-    chosen = dispatch.choose(backend, options.features, prediction)
+    if time_limit is None and (labels is None or not len(labels)):
+        result = _detector(backend, prediction, settings)(prediction, return_index)
+        return result if return_index else result[0]
+
+    options = resolve(arrays.floats("prediction", prediction).shape, *settings)
     if labels is not None and len(labels):
         prediction = append_labels(prediction, labels, options)
     if time_limit is not None:
-        return _detect_in_time(chosen, prediction, options, return_index, time_limit)
-    detections, rows = _detect(chosen, prediction, options, return_index)
-    return (detections, rows) if return_index else detections
+        return _detect_in_time(backend, options, prediction, return_index, time_limit)
+    result = _detect(backend, options, prediction, return_index)
+    return result if return_index else result[0]
 
 
 def nms(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto", overlap: str = "iou") -> Any:
@@ -131,6 +133,10 @@ def nms(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto",
         and overlap in OVERLAPS
     ):
         return backends.load("numba").nms(boxes, scores, iou_threshold, None, overlap)  # type: ignore[call-arg]
+    if arrays.recorded(boxes, scores):
+        return torch_stand_ins().on_boxes(
+            "nms", [boxes, scores], iou_threshold=iou_threshold, backend=backend, overlap=overlap
+        )
     if backend == "auto" and (box_view := arrays.view(boxes)) is not None:
         score_view = arrays.view(scores)
         return arrays.like(
@@ -146,11 +152,16 @@ def batched_nms(
 
     Classes never meet, whatever the coordinates, and the result is ordered by score over all of them.
     """
+    if not (type(boxes) is type(scores) is np.ndarray) and arrays.recorded(boxes, scores, idxs):
+        settings = {"iou_threshold": iou_threshold, "backend": backend, "overlap": overlap}
+        return torch_stand_ins().on_boxes("batched_nms", [boxes, scores, idxs], **settings)
     return _nms(boxes, scores, arrays.accept(idxs), iou_threshold, backend, overlap)
 
 
 def nms_rotated(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto") -> Any:
     """`nms` for rotated boxes, (n, 5) as `cx, cy, w, h, radians`, by the IoU of their true outlines."""
+    if not (type(boxes) is type(scores) is np.ndarray) and arrays.recorded(boxes, scores):
+        return torch_stand_ins().on_boxes("nms_rotated", [boxes, scores], iou_threshold=iou_threshold, backend=backend)
     threshold = check_threshold("iou_threshold", iou_threshold)
     chosen, given, scores, boxes = _boxes_and_scores(boxes, scores, "cx, cy, w, h, radians", backend, ("rotated",))
     return arrays.like(chosen.nms_rotated(given, scores, threshold), boxes)
@@ -180,6 +191,9 @@ def soft_nms(
     Returns:
         The int64 indices in the order picked, and their scores when picked.
     """
+    if not (type(boxes) is type(scores) is np.ndarray) and arrays.recorded(boxes, scores):
+        given = {"method": method, "sigma": sigma, "iou_threshold": iou_threshold, "score_threshold": score_threshold}
+        return torch_stand_ins().on_boxes("soft_nms", [boxes, scores], backend=backend, **given)
     settings = check_choice("method", method, SOFT_METHODS), check_sigma(sigma)
     thresholds = check_threshold("iou_threshold", iou_threshold), check_threshold("score_threshold", score_threshold)
     chosen, given, scores, boxes = _boxes_and_scores(boxes, scores, _CORNERS, backend, ("soft",))
@@ -222,49 +236,99 @@ def _class_ids(idxs: Any, count: int) -> Any:
     if arrays.dtype_name(idxs).startswith(("int", "uint", "bool")):
         return idxs
     # The class column of a table of detections is floating point.
-    if arrays.dtype_name(idxs) not in arrays.FLOATS or not bool(((idxs == idxs.round()) & (abs(idxs) < 2.0**63)).all()):
-        raise ValueError("idxs must hold whole numbers, the class of each box")
-    return idxs.long() if arrays.kind(idxs) == "torch" else idxs.astype(np.int64)
+    if arrays.dtype_name(idxs) in arrays.FLOATS:
+        idxs = arrays.widen(idxs)  # In half precision, the int64 that infinity becomes would equal it again.
+        whole = arrays.to_int64(idxs)
+        if (whole == idxs).all():
+            return whole
+    raise ValueError("idxs must hold whole numbers, the class of each box")
 
 
 def _beside(array: Any, name: str, boxes: Any, chosen: backends.Backend) -> Any:
     """`array` as the backend wants it, given that it must live where `boxes` does."""
-    if type(array) is type(boxes) is np.ndarray or (arrays.device(array) == "cpu" == arrays.device(boxes)):
-        return arrays.convert(array, chosen.arrays)
-    if array.device != boxes.device:
+    if array.device != boxes.device and not (arrays.device(array) == "cpu" == arrays.device(boxes)):
         raise ValueError(f"{name} is on {array.device} but boxes is on {boxes.device}; move them to one device")
     return arrays.convert(array, chosen.arrays)
 
 
-def _detect(
-    chosen: backends.Backend, prediction: Any, options: Options, return_index: bool
-) -> tuple[list[Any], list[Any]]:
+def _detector(backend: str, prediction: Any, settings: tuple[Any, ...]) -> Detector:
+    """The kernels take microseconds, so a call is checked and prepared once for its kind of array and its settings."""
+    key = settings
+    if type(settings[0]) is not float or settings[2] is not None or settings[-1] is not None:
+        # conf_thres, classes and class_groups may be lists.
+        key = _frozen(settings[0]), settings[1], _frozen(settings[2]), *settings[3:-1], _frozen(settings[-1])
+    signature = (prediction.dtype, prediction.shape) if type(prediction) is np.ndarray else arrays.signature(prediction)
+    try:
+        slot = _slot(backend, signature, *key)
+    except TypeError:  # A setting cannot be hashed.
+        slot = []
+    if slot:
+        return slot[0]
+    options = resolve(arrays.floats("prediction", prediction).shape, *settings)
+    if not _REMEMBERED.issuperset(map(type, key)):  # A tensor could change under the same identity.
+        return partial(_detect, backend, options)
+    slot.append(_prepare(backend, prediction, options))
+    return slot[0]
+
+
+@lru_cache(64, typed=True)
+def _slot(*key: Any) -> list[Detector]:
+    """The same list for the same key. It is empty until a call has been prepared."""
+    return []
+
+
+def _frozen(value: Any) -> Any:
+    """Plain numbers in a list, a dict or a list of lists, as a tuple. Any other collection becomes `NotImplemented`."""
+    if type(value) is dict:
+        keys, values = _frozen(tuple(value)), _frozen(tuple(value.values()))
+        return NotImplemented if NotImplemented in (keys, values) else (dict, keys, values)
+    if type(value) is np.ndarray:
+        return _frozen(value.tolist())
+    if type(value) not in (list, tuple):
+        return value if type(value) in _NUMBERS or value is None else NotImplemented
+    if _NUMBERS.issuperset(map(type, value)):
+        return tuple(value)
+    parts = tuple(map(_frozen, value))
+    return NotImplemented if NotImplemented in parts else parts
+
+
+def _prepare(backend: str, prediction: Any, options: Options) -> Detector:
+    """The shortest way to the kernels for arrays like this one."""
+    device, general = arrays.device(prediction), partial(_detect, backend, options)
+    if device == "cuda" and backend in ("auto", "cuda"):
+        return dispatch.prepare_on_gpu(backend, prediction, options) or general
+    if device != "cpu" or backend != "auto":
+        return general
+    array = prediction if type(prediction) is np.ndarray else arrays.view(arrays.detach(prediction))
+    if array is None or array.dtype not in _PLAIN_FLOATS:
+        return general
+    run = backends.load("numba").prepare(array.shape, array.dtype, options)
+    if array is prediction:
+        return lambda prediction, _: run(prediction)
+    return lambda tensor, return_index: _like_each(run(tensor.numpy(force=True)), tensor, return_index)
+
+
+def _detect(backend: str, options: Options, prediction: Any, return_index: bool) -> Batch:
+    chosen = dispatch.choose(backend, options.features, prediction)
     return _like_each(chosen.detect(arrays.convert(prediction, chosen.arrays), options), prediction, return_index)
 
 
-def _like_each(result: tuple[list[Any], list[Any]], prediction: Any, return_index: bool) -> tuple[list[Any], list[Any]]:
+def _like_each(result: Batch, prediction: Any, return_index: bool) -> Batch:
     rows = [arrays.like(each, prediction) for each in result[1]] if return_index else []
     return [arrays.like(each, prediction) for each in result[0]], rows
 
 
-@lru_cache(64, typed=True)
-def _prepared(shape: tuple[int, ...], dtype: np.dtype, *settings: Any) -> Callable[[np.ndarray], Any] | None:
-    return backends.load("numba").prepare(shape, dtype, resolve(shape, *settings)) if dtype in _PLAIN_FLOATS else None
-
-
-def _detect_in_time(
-    chosen: backends.Backend, prediction: Any, options: Options, return_index: bool, time_limit: float
-) -> Any:
+def _detect_in_time(backend: str, options: Options, prediction: Any, return_index: bool, time_limit: float) -> Any:
     """Rule 14: image by image, looking at the clock after each."""
     if not isinstance(time_limit, Real) or not time_limit >= 0:
         raise ValueError(f"time_limit must be 0 or more seconds, got {time_limit!r}")
     detections: list[Any] = []
     rows: list[Any] = []
     result = (detections, rows) if return_index else detections
-    _detect(chosen, prediction[:0], options, False)  # Compiling is not the images' time.
+    _detect(backend, options, prediction[:0], False)  # Compiling is not the images' time.
     start = time.perf_counter()
     for image in range(len(prediction)):
-        more, more_rows = _detect(chosen, prediction[image : image + 1], options, return_index)
+        more, more_rows = _detect(backend, options, prediction[image : image + 1], return_index)
         detections += more
         rows += more_rows
         if time.perf_counter() - start > time_limit:

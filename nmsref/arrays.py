@@ -28,6 +28,43 @@ def _kind_of(array_type: type) -> str:
     return "numpy"
 
 
+def recorded(*inputs: Any) -> bool:
+    """Whether torch is tracing, compiling or exporting any of these, so that its values must not be used.
+
+    torch.compile reads this function too, so it avoids `kind` and its cache.
+    """
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return False
+    for array in inputs:
+        if isinstance(array, torch.Tensor):
+            break
+    else:
+        return False
+    if torch.compiler.is_dynamo_compiling() or torch._C._is_tracing():
+        return True
+    if (torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()) and _in_recording_mode(torch):
+        return True
+    return type(array) is not torch.Tensor and isinstance(array, torch._subclasses.FakeTensor)
+
+
+def _in_recording_mode(torch: Any) -> bool:
+    """Whether one of the active modes is that of torch.export or make_fx. Others, such as profilers, only watch."""
+    proxy, fake = torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE
+    if torch._C._get_dispatch_mode(proxy) is not None or torch._C._get_dispatch_mode(fake) is not None:
+        return True
+    return torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+
+
+def signature(array: Any) -> tuple[Any, ...]:
+    """All that a call prepared for `array` may rely on: its type, device, dtype, shape and strides."""
+    array_type: type = type(array)
+    framework = _kind_of(array_type)
+    if framework == "torch":
+        return array_type, array.device, array.dtype, array.shape, array.stride()
+    return array_type, array.device.id if framework == "cupy" else None, array.dtype, array.shape, array.strides
+
+
 def view(array: Any) -> np.ndarray | None:
     """The NumPy view of a CPU tensor, if it has one."""
     if kind(array) == "torch" and array.is_cpu:
@@ -47,6 +84,8 @@ def device(array: Any) -> str:
     """The type of device that holds `array`: "cpu", "cuda", "mps" and so on."""
     framework = kind(array)
     if framework == "torch":
+        if array.is_cuda:  # The two flags are far quicker to read than `device.type`.
+            return "cuda"
         return "cpu" if array.is_cpu else array.device.type
     return "cuda" if framework == "cupy" else "cpu"
 
@@ -80,6 +119,19 @@ def widen(array: Any) -> Any:
     return array.float() if kind(array) == "torch" else array.astype(np.float32)
 
 
+def to_int64(array: Any) -> Any:
+    """Floats without their fractions. NaN and numbers out of range become any integer."""
+    if kind(array) == "torch":
+        return array.long()
+    with np.errstate(invalid="ignore"):
+        return array.astype(np.int64)
+
+
+def detach(array: Any) -> Any:
+    """A tensor without its gradient; any other array as it is."""
+    return array.detach() if kind(array) == "torch" else array
+
+
 def to_numpy(array: Any) -> np.ndarray:
     """`array` in native byte order and at least single precision. A CPU tensor shares its memory."""
     framework = kind(array)
@@ -106,6 +158,8 @@ def convert(array: Any, wanted: str) -> Any:
 
 def like(result: Any, original: Any) -> Any:
     """`result` in the framework, and on the device, of `original`."""
+    if type(result) is type(original):
+        return result
     framework = kind(original)
     if kind(result) == framework:
         return result

@@ -9,6 +9,7 @@ import numpy as np
 
 from nmsref import arrays
 from nmsref.api import non_max_suppression
+from nmsref.integrations import torch_stand_ins
 from nmsref.options import PROFILES, check_threshold
 
 
@@ -46,6 +47,13 @@ def ultralytics_non_max_suppression(
 ) -> Any:
     """As `ultralytics.utils.nms.non_max_suppression`, but `max_time_img` is ignored: no image is ever dropped."""
     prediction = prediction[0] if isinstance(prediction, (list, tuple)) else prediction
+    if type(prediction) is not np.ndarray and arrays.recorded(prediction):
+        settings = {
+            "conf_thres": conf_thres, "iou_thres": iou_thres, "classes": classes, "agnostic": agnostic,
+            "multi_label": multi_label, "max_det": max_det, "nc": nc, "max_nms": max_nms, "max_wh": max_wh,
+            "rotated": rotated, "end2end": end2end,
+        }  # fmt: skip
+        return torch_stand_ins().on_batch("ultralytics_non_max_suppression", prediction, settings, return_idxs)
     if end2end or prediction.shape[-1] == 6:
         return _end_to_end(prediction, check_threshold("conf_thres", conf_thres), classes, max_det, return_idxs)
     options = prediction, conf_thres, iou_thres, classes, agnostic or not max_wh, multi_label, (), max_det, return_idxs
@@ -56,6 +64,7 @@ def ultralytics_non_max_suppression(
 
 def _end_to_end(prediction: Any, conf_thres: float, classes: Any, max_det: int, return_idxs: bool) -> Any:
     """A head that needs no NMS gives finished rows, best first. They are only filtered."""
+    prediction = arrays.detach(prediction)
     scored = arrays.to_numpy(prediction[..., 4:6])
     wanted = scored[..., 0] > conf_thres
     if classes is not None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,8 @@ from nmsref.detections import Detections
 from nmsref.heads import settings
 from nmsref.heads.head import Head
 from nmsref.heads.resize import Frame, Resize, frames
+from nmsref.integrations import torch_stand_ins
+from nmsref.options import Options
 
 MOST_PREPARED = 32
 """The kinds of outputs (batch sizes, mostly) for which a runner is kept."""
@@ -52,10 +56,17 @@ class Postprocessor:
             backends.load(backend)  # If it cannot run, say so now.
         self._head, self._resize, self._backend = head, resize, backend
         self._prepared: dict[Hashable, _Prepared] = {}
+        described = {"head": json.loads(head.to_json()), "options": self._options.stored()}
+        self._description = json.dumps(described | {"resize": resize, "backend": backend})  # For torch graphs.
 
     @property
     def head(self) -> Head:
         return self._head
+
+    @property
+    def max_det(self) -> int | None:
+        """The most detections per image, which is the number of rows that `padded` gives."""
+        return self._options.max_det
 
     def __call__(self, outputs: Any, image_size: Any = None) -> list[Detections]:
         """The detections in each image.
@@ -65,7 +76,10 @@ class Postprocessor:
             image_size: The picture's (height, width), or a `Frame` if its gain and padding are known; or a list with
                 one for each image. Without it, results stay in the model's pixels, and are not clipped.
         """
-        runner, outputs, fitted = self._start(outputs, image_size)
+        outputs = outputs if isinstance(outputs, (list, tuple)) else (outputs,)
+        if outputs and type(outputs[0]) is not np.ndarray and arrays.recorded(*outputs):
+            return torch_stand_ins().postprocess(self._description, self._head.task, outputs, image_size)
+        runner, fitted = self._start(outputs, image_size)
         return runner.detect(outputs, fitted)
 
     def padded(self, outputs: Any, image_size: Any = None) -> tuple[Any, Any]:
@@ -76,21 +90,22 @@ class Postprocessor:
         """
         if self._options.max_det is None:
             raise ValueError("padded needs a fixed number of rows: set max_det, as in Postprocessor(head, max_det=300)")
-        runner, outputs, fitted = self._start(outputs, image_size)
+        outputs = outputs if isinstance(outputs, (list, tuple)) else (outputs,)
+        if outputs and type(outputs[0]) is not np.ndarray and arrays.recorded(*outputs):
+            return torch_stand_ins().padded(self._description, outputs, image_size)
+        runner, fitted = self._start(outputs, image_size)
         return runner.padded(outputs, fitted)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_prepared": {}}
 
-    def _start(self, outputs: Any, image_size: Any) -> tuple[HeadRunner, Sequence[Any], tuple[Frame, ...]]:
-        if not isinstance(outputs, (list, tuple)):
-            outputs = (outputs,)
+    def _start(self, outputs: Sequence[Any], image_size: Any) -> tuple[HeadRunner, tuple[Frame, ...]]:
         key = tuple(map(_signature, outputs))
         runner, images = self._prepared.get(key) or self._prepare(key, outputs)
         fitted = frames(image_size, self._head.input_size, self._resize)
         if len(fitted) > 1 and len(fitted) != images:
             raise ValueError(f"image_size has {len(fitted)} sizes for {images} images: give one, or one for each")
-        return runner, outputs, fitted
+        return runner, fitted
 
     def _prepare(self, key: Hashable, outputs: Sequence[Any]) -> _Prepared:
         places = {(arrays.kind(output), str(getattr(output, "device", "cpu"))) for output in outputs}
@@ -106,15 +121,25 @@ class Postprocessor:
         return prepared
 
 
+@cache
+def from_description(description: str) -> Postprocessor:
+    """The `Postprocessor` that a torch graph describes. It is kept for good: a CUDA graph may refer to its memory."""
+    given = json.loads(description)
+    post = Postprocessor(Head.from_json(json.dumps(given["head"])), resize=given["resize"], backend=given["backend"])
+    fields: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in given["options"].items()
+    }
+    post._options, post._description = Options(**fields), description
+    return post
+
+
 def _signature(output: Any) -> tuple[Any, ...]:
     """What a runner may take to be the same from call to call."""
-    framework = arrays.kind(output)
-    if framework == "torch":
-        return type(output), output.dtype, output.shape, output.stride(), output.device
-    if framework == "cupy":
-        return type(output), output.dtype, output.shape, output.strides, output.device.id
-    if not isinstance(output, np.ndarray):
+    if type(output) is np.ndarray:
+        return np.ndarray, output.dtype, output.shape
+    try:
+        return arrays.signature(output)
+    except AttributeError:
         raise TypeError(
             f"outputs must be a NumPy array, a tensor or a CuPy array, or a list of them; got a {type(output).__name__}"
-        )
-    return type(output), output.dtype, output.shape
+        ) from None
