@@ -17,17 +17,16 @@ from nmsref.integrations import torch_fakes as fakes
 from nmsref.integrations.torch_settings import decode, decode_image_size, decode_profile
 from nmsref.postprocessor import from_description
 
-_WAITING_TAGS = ("dynamic_output_shape", "cudagraph_unsafe")
-"""For an operator that reads a count back from the device."""
 _FIRST_ONNX_OPSET = 1
 
 _library = torch.library.Library("nmsref", "DEF")
 
 
-def _define(
-    schema: str, body: Callable[..., Any], fake: Callable[..., Any], tags: tuple[str, ...] = _WAITING_TAGS
-) -> None:
-    """Register an operator, in whose schema `...` stands for the settings. `body` and `fake` get those by name."""
+def _define(schema: str, body: Callable[..., Any], fake: Callable[..., Any], capturable: bool = False) -> None:
+    """Register an operator, in whose schema `...` stands for the settings. `body` and `fake` get those by name.
+
+    It is `capturable` in a CUDA graph if the host reads no tensor, not even a count.
+    """
     name = schema.partition("(")[0]
 
     @torch.compiler.disable  # After a graph break, torch.compile would read the body, and find the operator again.
@@ -39,8 +38,10 @@ def _define(
             _refuse_onnx()
         return fake(*arguments[:-2], **decode(*arguments[-2:]))
 
-    known_tags = [getattr(torch.Tag, tag) for tag in (*tags, "pt2_compliant_tag") if hasattr(torch.Tag, tag)]
-    _library.define(schema.replace("...", "str settings, Tensor[] tensors"), tags=known_tags)
+    tags = [torch.Tag.pt2_compliant_tag]
+    if not capturable and hasattr(torch.Tag, "cudagraph_unsafe"):  # Older versions of torch lack it.
+        tags.append(torch.Tag.cudagraph_unsafe)
+    _library.define(schema.replace("...", "str settings, Tensor[] tensors"), tags=tags)
     _library.impl(name, run_body, "CompositeExplicitAutograd")
     _library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # Results carry no gradient.
     torch.library.register_fake(f"nmsref::{name}", run_fake, lib=_library)
@@ -105,6 +106,6 @@ _define("soft_nms(Tensor boxes, Tensor scores, ...) -> (Tensor, Tensor)", api.so
 _define(f"non_max_suppression{_BATCH}", _non_max_suppression, fakes.non_max_suppression)
 _define(f"ultralytics_non_max_suppression{_BATCH}", _ultralytics, fakes.ultralytics)
 _define(f"postprocess{_HEAD} -> Tensor[]", _postprocess, fakes.postprocess)
-_define(f"padded{_HEAD} -> (Tensor, Tensor)", _padded, fakes.padded, tags=())
+_define(f"padded{_HEAD} -> (Tensor, Tensor)", _padded, fakes.padded, capturable=True)
 # The host reads sizes that are tensors. A CUDA graph would replay the values that it first saw.
-_define(f"padded_with_size_tensors{_HEAD} -> (Tensor, Tensor)", _padded, fakes.padded, tags=("cudagraph_unsafe",))
+_define(f"padded_with_size_tensors{_HEAD} -> (Tensor, Tensor)", _padded, fakes.padded)
