@@ -21,20 +21,21 @@ def runs(names, contenders):
     return [(name, turn, contender) for name in names for turn in range(PASSES) for contender in contenders(name)]
 
 
-def load(request, name):
+def load(request, name, workloads=WORKLOADS):
     """The workload, and a function that gives the reference's answer for its first input."""
     data = request.getfixturevalue("data") if name.endswith("-real") else None
-    return _load(name.removesuffix("-real"), data, request.getfixturevalue("max_boxes"))
+    name = name.removesuffix("-real")
+    return _load(name, workloads[name], data, request.getfixturevalue("max_boxes"))
 
 
 @lru_cache(1)
-def _load(name, data, max_boxes):
-    workload = WORKLOADS[name]()
+def _load(name, build, data, max_boxes):
+    workload = build()
     if data:
         paths = sorted((data / "heads").glob(REAL_HEADS[name]))
         workload = Workload([(tensors.read_prediction(path, **workload.options),) for path in paths], workload.options)
     if max_boxes < 1000:  # A rehearsal.
-        rows = np.s_[:max_boxes] if workload.box_level else np.s_[:2, :max_boxes]
+        rows = np.s_[:max_boxes] if len(workload.inputs[0]) > 1 else np.s_[:2, :max_boxes]
         rows = np.s_[:2, :, :max_boxes] if workload.options.get("layout") == "yolov8" else rows
         workload = Workload([tuple(array[rows] for array in workload.inputs[0])], workload.options)
     return workload, cache(lambda: ours(workload, backend="reference")(*workload.inputs[0]))
@@ -44,15 +45,15 @@ def ours(workload, backend="auto", **options):
     return bind(backend, workload._replace(options=workload.options | options)).call
 
 
-def check_and_time(benchmark, name, contender, call, inputs, answer):
+def check_and_time(benchmark, name, contender, call, inputs, answer, tidy=lambda result: result):
     def as_set(result):
         if isinstance(result, list):
             return {(image, *row) for image, each in enumerate(result) for row in each.tolist()}
         return set(arrays.accept(result).tolist())
 
-    found, wanted = as_set(call(*inputs[0])), as_set(answer())
+    found, wanted = as_set(tidy(call(*inputs[0]))), as_set(answer())
     # Peers round differently (class offsets, float64), which may change a box in a hundred. Ours may change none.
-    assert len(found ^ wanted) <= (0 if contender.startswith(("nmsref", "torch-backend")) else len(wanted) / 100)
+    assert len(found ^ wanted) <= (0 if contender.startswith("nmsref") else len(wanted) / 100)
 
     def rotate():
         for each in inputs:

@@ -1,38 +1,109 @@
-"""The cuda backend beside torch on the same card: inputs on the device, each call synchronised."""
+"""The cuda backend beside the best plain torch on the same card: inputs on the device, each call synchronised."""
+
+from functools import partial
 
 import harness
+import numpy as np
 import pytest
 
-from nmsref import backends
-from nmsref.bench.workloads import WORKLOADS
+import nmsref
+from nmsref import backends, scenes
+from nmsref.bench.workloads import WORKLOADS, Workload
+
+MAX_DET = 300
+"""For heads, but not for the crowd. A captured graph needs a cap, so every contender gets it."""
+CROWD_MAX_DET = 3000
+
+
+def _classes(count):
+    rng = np.random.default_rng(count)
+    return Workload([(*scenes.clustered_boxes(rng, count), rng.integers(80, size=count)) for _ in range(2)], {})
+
+
+def _chain(count):
+    """Scores fall along it, so each verdict hangs on the one before."""
+    boxes, scores = scenes.ARRANGEMENTS["chain"](None, count), np.linspace(1, 0.1, count)
+    return Workload([((boxes + shift).astype(np.float32), scores.astype(np.float32)) for shift in (0, 64)], {})
+
+
+GPU_WORKLOADS = WORKLOADS | {"classes-1000000": partial(_classes, 1_000_000), "chain-20000": partial(_chain, 20_000)}
+BOX_LEVEL = ("boxes", "classes", "chain")
 
 
 def contenders(name):
-    return ["nmsref", "torchvision"] if name.startswith("boxes") else ["nmsref", "torch-backend", "torch-offsets"]
+    if name.startswith(BOX_LEVEL):
+        return ["nmsref", "torchvision"]
+    peer = "torch-per-image" if name == "batch" else "torch"
+    return ["nmsref", "nmsref-postprocessor", "nmsref-graph", "nmsref-torch-backend", peer]
 
 
-@pytest.mark.parametrize(("name", "turn", "contender"), harness.runs(WORKLOADS, contenders))
-def test_speed(benchmark, request, name, turn, contender):
+@pytest.fixture
+def torch():
     if problem := backends.problem("cuda"):
         pytest.skip(problem)
-    import torch
+    return pytest.importorskip("torch")
+
+
+def on_boxes(contender, backend):
     import torchvision
 
-    workload, answer = harness.load(request, name)
-    on_gpu = torch.cuda.is_available()
-    inputs = [[torch.tensor(array, device="cuda" if on_gpu else "cpu") for array in each] for each in workload.inputs]
-    if contender == "torch-offsets":  # One torchvision call for all classes, as the YOLO projects do it.
-        function = harness.ours(workload, backend="torch", profile="yolov5-6")
-    else:
-        function = harness.ours(workload, backend="cuda" if contender == "nmsref" else "torch")
+    library = torchvision.ops if contender == "torchvision" else nmsref
+    options = {} if contender == "torchvision" else {"backend": backend}
+    return lambda *inputs: (library.nms if len(inputs) == 2 else library.batched_nms)(*inputs, 0.45, **options)
 
-    def call(*arguments):
-        if contender == "torchvision":
-            result = torchvision.ops.nms(*arguments, workload.options["iou_thres"])
-        else:
-            result = function(*arguments)
-        if on_gpu:
-            torch.cuda.synchronize()
+
+def on_heads(torch, contender, shape, options):
+    """The function that is timed, and one that turns its result into a table for each image."""
+    import torch_peers
+
+    if contender in ("torch", "torch-per-image"):
+        return (torch_peers.one_call if contender == "torch" else torch_peers.call_per_image)(**options), list
+    if contender in ("nmsref", "nmsref-torch-backend"):
+        return partial(
+            nmsref.non_max_suppression, **options, backend="cuda" if contender == "nmsref" else "torch"
+        ), list
+
+    layout = options.pop("layout", "yolov5")
+    head = nmsref.Head(layout, num_classes=shape[2] - 5 if layout == "yolov5" else shape[1] - 4)
+    post = nmsref.Postprocessor(head, **options, backend="cuda")
+    if contender == "nmsref-postprocessor":
+        return post, lambda found: [torch.column_stack(each[:3]) for each in found]
+
+    graphs = {}
+
+    def replay(prediction):
+        if id(prediction) not in graphs:
+            post.padded(prediction)
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                graphs[id(prediction)] = graph, post.padded(prediction)
+        graph, result = graphs[id(prediction)]
+        graph.replay()
         return result
 
-    harness.check_and_time(benchmark, name, contender, call, inputs, answer)
+    function = replay if torch.cuda.is_available() else post.padded
+    return function, lambda result: [table[:count] for table, count in zip(*result, strict=True)]
+
+
+@pytest.mark.parametrize(("name", "turn", "contender"), harness.runs(GPU_WORKLOADS, contenders))
+def test_speed(benchmark, request, torch, name, turn, contender):
+    workload, _ = harness.load(request, name, GPU_WORKLOADS)
+    on_gpu = torch.cuda.is_available()
+    inputs = [[torch.tensor(array, device="cuda" if on_gpu else "cpu") for array in each] for each in workload.inputs]
+    if name.startswith(BOX_LEVEL):
+        function, tidy = on_boxes(contender, "cuda"), lambda kept: kept
+        answer = on_boxes("nmsref", "numba")(*workload.inputs[0])
+    else:
+        options = workload.options | {"max_det": CROWD_MAX_DET if name == "crowd" else MAX_DET}
+        answer = nmsref.non_max_suppression(*workload.inputs[0], **options, backend="numba")
+        function, tidy = on_heads(torch, contender, inputs[0][0].shape, options)
+    synchronise = torch.cuda.current_stream().synchronize if on_gpu else lambda: None
+
+    def call(*arguments):
+        result = function(*arguments)
+        synchronise()
+        return result
+
+    for each in inputs:
+        call(*each)
+    # The answer is the numba backend's, which the suite holds to the reference. That would take hours on 1,000,000.
+    harness.check_and_time(benchmark, name, contender, call, inputs, lambda: answer, tidy)

@@ -1,14 +1,17 @@
 """The cuda backend with data on a GPU. In the simulator, those tests that mean anything there run on small inputs."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pytest
+import raw_heads
 from support import assert_same, assert_same_results, expected
 
 import nmsref
-from nmsref import arrays, backends, scenes
+from nmsref import arrays, backends, reference, scenes
 from nmsref.bench.workloads import VALIDATION
 
 
@@ -105,20 +108,168 @@ def test_repeated_runs_agree(put, heads, max_boxes, options):
         assert_same_results(detect(tensor, **options), wanted, "merge" in options)
 
 
-@pytest.mark.parametrize("options", [{}, VALIDATION | {"merge": True, "classes": [0, 1]}], ids=str)
-def test_at_most_three_launches_and_one_read_back(monkeypatch, put, heads, options):
-    from nmsref.backends.cuda import launch, memory
-
-    calls, stream = [], launch.SimulatedStream if launch.SIMULATED else launch.Stream
-    for name in ("launch", "read"):
-        original = getattr(stream, name)
-        monkeypatch.setattr(stream, name, lambda *a, name=name, original=original: calls.append(name) or original(*a))
-    monkeypatch.setattr(memory.HostMemory, "split", lambda *_: [])  # Copying results to the host is no read-back.
-    cap = 10 if launch.SIMULATED else 1000
-    nmsref.non_max_suppression(
-        put(heads(2)[:, : 16 if launch.SIMULATED else None]), **options | {"max_det": cap}, backend="cuda"
+@pytest.mark.parametrize("arrangement", scenes.ARRANGEMENTS)
+@pytest.mark.parametrize(("threshold", "overlap"), [(0.45, "iou"), (0.0, "iou"), (0.9, "diou"), (0.6, "ios")])
+def test_the_index_of_kept_boxes(max_boxes, arrangement, threshold, overlap):
+    """Many chunks, in which most candidates meet the kept ones only through the grid."""
+    rng, count = np.random.default_rng(4), min(max_boxes, 40_000)
+    boxes, scores = scenes.ARRANGEMENTS[arrangement](rng, count).astype(np.float32), rng.random(count, np.float32)
+    given = boxes, scores, rng.choice([-1, 2**40, 2**41], count, p=[0.8, 0.1, 0.1]), threshold
+    assert_same(
+        nmsref.batched_nms(*given, overlap=overlap, backend="cuda"), nmsref.batched_nms(*given, overlap=overlap)
     )
-    assert calls == ["launch"] * (3 if options else 2) + ["read"]
+
+
+@pytest.mark.parametrize("scale", [2.0**-72, 2.0**-52, 2.0**-20, 2.0**30, 2.0**56])
+def test_the_index_at_every_scale(max_boxes, scale):
+    """Areas that underflow, and that nearly overflow."""
+    boxes, scores = scenes.clustered_boxes(np.random.default_rng(5), min(max_boxes, 9000), per_object=4)
+    boxes = (boxes - boxes.mean()) * np.float32(scale)
+    assert_same(nmsref.nms(boxes, scores, 0.4, backend="cuda"), reference.nms(boxes, scores, 0.4))
+
+
+@pytest.mark.parametrize("chains", [1, 40])
+def test_chains_with_falling_scores(max_boxes, chains):
+    count = min(max_boxes, 20_000)
+    link, chain = np.divmod(np.arange(count), min(chains, count // 16))
+    boxes = (link[:, None] * [3, 0, 3, 0] + chain[:, None] * [0, 20, 0, 20] + [0, 0, 12, 10]).astype(np.float32)
+    kept = nmsref.nms(boxes, np.linspace(1, 0.1, count, dtype=np.float32), 0.45, backend="cuda")
+    assert_same(kept, np.flatnonzero(link % 2 == 0))
+
+
+def hard_heads(max_boxes):
+    """Of one shape: nothing; a photo; every score passing; and every score passing with only the worst box apart."""
+    rows, classes = (3000, 40) if max_boxes > 8400 else (14, 3)
+    rng = np.random.default_rng(6)
+    photo = scenes.head(rng, "yolov8-rows", rows, classes, objects=4)
+    dense = np.hstack([photo[:, :4], rng.uniform(0.3, 1, (rows, classes))]).astype(np.float32)
+    piled = dense.copy()
+    piled[:, :4], piled[-1, :2], piled[-1, 4:] = 50, 500, 0.26
+    return [np.stack([image, image[::-1]]) for image in (0 * photo, photo, dense, piled)]
+
+
+def assert_padded(result, prediction, **options):
+    wanted = nmsref.non_max_suppression(prediction, layout="yolov8-rows", backend="numba", **options)
+    padded, counts = map(arrays.to_numpy, result)
+    assert counts.tolist() == list(map(len, wanted))
+    for slots, table in zip(padded, wanted, strict=True):
+        assert_same(slots[: len(table)], table, "merge" in options)
+        assert not slots[len(table) :].any()
+
+
+PADDED_OPTIONS = [
+    {"max_det": 9},
+    {"max_det": 100, "multi_label": True},
+    {"max_det": 100, "multi_label": True, "conf_thres": 0.001},
+    {"max_det": 5000, "multi_label": True},
+    {"max_det": 9, "multi_label": True, "max_nms": 30, "merge": True, "conf_thres": 0.001, "classes": [0, 2]},
+]
+
+
+def postprocessor(prediction, backend="cuda", **options):
+    head = nmsref.Head("yolov8-rows", num_classes=prediction.shape[2] - 4)
+    return nmsref.Postprocessor(head, backend=backend, **options)
+
+
+@pytest.mark.parametrize("options", PADDED_OPTIONS, ids=str)
+def test_padded_has_no_cap_on_candidates(max_boxes, options):
+    if max_boxes < 8400:  # The simulator's sizes are so small that these caps take the paths of the large ones.
+        options = options | {"max_det": {9: 2, 100: 7, 5000: 20}[options["max_det"]]}
+    for prediction in hard_heads(max_boxes):
+        assert_padded(postprocessor(prediction, **options).padded(prediction), prediction, **options)
+
+
+def test_a_finished_row_with_no_class():
+    rows = np.array([[[0, 0, 5, 5, 0.9, 1]], [[0, 0, 5, 5, 0.9, 1.5]]], np.float32)
+    post = nmsref.Postprocessor(nmsref.Head("end2end", num_classes=3), max_det=2, backend="cuda")
+    with pytest.raises(ValueError, match="not a whole number from 0 to 2"):
+        post(rows)
+    padded, counts = post.padded(rows)
+    assert (counts.tolist(), padded[1].any()) == ([1, -1], False)
+
+
+def test_outputs_of_different_types_and_long_tables():
+    """The strides' scores differ in encoding, and the thresholds and frames need more than one page."""
+    raw = raw_heads.build("yolov8-maps", size=raw_heads.TINY._replace(classes=600, objects=2), images=3, split=0)
+    raw.outputs[0] = raw.outputs[0].astype(np.float16)
+    options = {"conf_thres": np.linspace(0.1, 0.5, 600), "class_groups": [[0, 599]]}
+    sizes = [(20, 30), (40, 30), (64, 64)]
+    found = nmsref.Postprocessor(raw.head, backend="cuda", **options)(raw.outputs, sizes)
+    for actual, (wanted, _) in zip(found, raw_heads.expected(raw, sizes, **options), strict=True):
+        assert len(wanted.rows)
+        np.testing.assert_equal(tuple(actual), tuple(wanted))
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("options", PADDED_OPTIONS, ids=str)
+def test_a_captured_graph_outlives_its_postprocessor(torch, put, max_boxes, options):
+    predictions = hard_heads(max_boxes)
+    static, post = put(predictions[0]), postprocessor(predictions[0], "auto", **options)
+    nmsref.nms(static[0, :2, :4], static[0, :2, 4], 0.5)  # Only the GPU is warm: this Postprocessor is not.
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = post.padded(static)
+    del post
+    gc.collect()
+    for prediction in [*predictions, *predictions[::-1]]:
+        static.copy_(put(prediction))
+        torch.full((1 << 24,), -1, device="cuda")  # Whatever was freed is overwritten.
+        graph.replay()
+        assert_padded(result, prediction, **options)
+
+
+@pytest.mark.usefixtures("gpu")
+def test_padded_returns_while_the_gpu_is_busy(torch, put, max_boxes):
+    prediction = hard_heads(max_boxes)[2]
+    tensor, post = put(prediction), postprocessor(prediction, max_det=100, multi_label=True)
+    post.padded(tensor)
+    torch.cuda._sleep(500_000_000)
+    result = post.padded(tensor)
+    assert not torch.cuda.current_stream().query()
+    assert_padded(result, prediction, max_det=100, multi_label=True)
+
+
+@pytest.mark.usefixtures("gpu")
+def test_one_postprocessor_in_many_threads_and_streams(torch, put, max_boxes):
+    predictions, options = hard_heads(max_boxes)[:3], {"max_det": 50, "conf_thres": 0.01}
+    tensors, post = list(map(put, predictions)), postprocessor(predictions[0], **options)
+    torch.cuda.synchronize()
+
+    def work(turn):
+        with torch.cuda.stream(torch.cuda.Stream() if turn % 2 else torch.cuda.default_stream()):
+            results = [(post.padded(tensors[turn % 3]), post(tensors[turn % 3])) for _ in range(30)]
+            for padded, found in results:
+                assert_padded(padded, predictions[turn % 3], **options)
+                for slots, count, each in zip(*padded, found, strict=True):
+                    assert torch.equal(slots[:count, :4], each.boxes)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(12)))
+
+
+@pytest.mark.usefixtures("gpu")
+def test_a_result_holds_nothing_but_itself(put, heads):
+    boxes, scores = map(put, scenes.clustered_boxes(np.random.default_rng(0), 5000))
+    results = [nmsref.nms(boxes, scores, 0.5), *chain(*nmsref.non_max_suppression(put(heads(3)), return_index=True))]
+    for task in ("segment", "pose"):
+        raw = raw_heads.build("yolov8-maps", task, images=2)
+        post, outputs = nmsref.Postprocessor(raw.head, max_det=9), list(map(put, raw.outputs))
+        results += [*post.padded(outputs), *(field for field in chain(*post(outputs)) if field is not None)]
+    assert [each.untyped_storage().nbytes() for each in results] == [each.nbytes for each in results]
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("framework", ["torch", "cupy"])
+@pytest.mark.parametrize(("layout", "task"), raw_heads.KINDS)
+def test_heads_on_the_device(put, framework, layout, task):
+    """In place, from views with gaps. Rotated boxes have no kernel, and go by way of the CPU."""
+    put = put if framework == "torch" else pytest.importorskip("cupy").asarray
+    for seed, dtype in enumerate(["float16", "int8"]):
+        raw = raw_heads.build(layout, task, dtype, size=raw_heads.SMALL, images=35 * seed + 1, seed=seed)
+        outputs = [put(np.repeat(output, 2, axis=-1))[..., ::2] for output in raw.outputs]
+        found = nmsref.Postprocessor(raw.head)(outputs, (150, 111))
+        for actual, (wanted, _) in zip(found, raw_heads.expected(raw, (150, 111)), strict=True):
+            assert {type(field) for field in actual} <= {type(outputs[0]), type(None)}
+            np.testing.assert_equal([each if each is None else arrays.to_numpy(each) for each in actual], list(wanted))
 
 
 @pytest.mark.usefixtures("gpu")

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 
 from nmsref.heads.outputs import INTEGERS, Block, Output, Role, Split, Widths, assign, describe, map_block, map_size
-from nmsref.heads.reading import Angle, BoxForm, Field, Keypoints, Level, Reading, Step
+from nmsref.heads.reading import NO_STEP, Angle, BoxForm, Field, Keypoints, Level, Reading, Step
+from nmsref.options import Options
 
 if TYPE_CHECKING:
     from nmsref.heads.head import Head
@@ -244,3 +245,21 @@ LAYOUTS: dict[str, Layout] = {
     ),
     "yolox": MapsOrRows(BoxForm.OFFSETS, (WITH_OBJECTNESS, ((BOX,), (OBJECTNESS,), (SCORES,))), ("detect",)),
 }
+
+
+def read_prediction(shape: tuple[int, ...], options: Options) -> Reading:
+    """The `Reading` of a prediction as `non_max_suppression` takes it: one output of decoded rows, already checked."""
+    layout = LAYOUTS[options.layout]
+    rows, class_count = options.head_size(shape)
+    along_row, along_rows = Step(layout.channel_axis, 1), Step(3 - layout.channel_axis, 1)
+
+    def field(first: int, channels: int) -> Field | None:
+        start = (0, first, 0) if layout.channel_axis == 1 else (0, 0, first)
+        return Field(0, channels, start, NO_STEP, NO_STEP, along_rows, along_row) if channels else None
+
+    first_class = options.first_class_column
+    box, scores = field(0, 4), field(first_class, class_count)
+    assert box is not None
+    assert scores is not None
+    level = Level(1, rows, box, field(4, first_class - 4), scores, field(first_class + class_count, options.nm))
+    return Reading(shape[0], class_count, BoxForm.CORNERS if options.corners else BoxForm.CENTRE, (level,))

@@ -1,51 +1,42 @@
-"""The `cuda` backend: the whole batch in numba.cuda kernels. This module only finds out whether they can run."""
+"""The `cuda` backend: the whole batch in numba.cuda kernels, which are imported only once they are known to run."""
 
 from __future__ import annotations
 
-from importlib.util import find_spec
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from nmsref.backends.base import Backend
+from nmsref.backends.base import Backend, HeadRunner
+from nmsref.backends.cuda import health
 from nmsref.errors import BackendError
+from nmsref.heads.layouts import read_prediction
+from nmsref.heads.reading import Reading
 from nmsref.options import Options
 
 
 class CudaBackend(Backend):
     arrays = "any"
     dtypes = ("float32",)
-    features = ("overlap",)
+    features = ("overlap", "class_thres", "class_groups", "corners")
 
     def __init__(self) -> None:
-        if problem := _problem():
+        if problem := health.machine_problem():
             raise BackendError(f"backend 'cuda' cannot run: {problem}")
-        from nmsref.backends.cuda import pipeline
+        from nmsref.backends.cuda import boxes, pipeline
 
-        self._pipeline = pipeline
+        self._nms, self._pipeline = boxes.nms, pipeline.Pipeline
 
     def detect(self, prediction: Any, options: Options) -> tuple[list[Any], list[Any]]:
-        return self._pipeline.detect(prediction, options)
+        return self.prepare_like(prediction, options)(prediction, True)
+
+    def prepare_like(self, prediction: Any, options: Options) -> Callable[[Any, bool], tuple[list[Any], list[Any]]]:
+        """`run(prediction, return_index)` for arrays of this one's type, device, dtype, shape and strides."""
+        reading = read_prediction(prediction.shape, options)
+        return self._pipeline([prediction], reading, options, weighted_extras=True).tables
+
+    def prepare_head(
+        self, outputs: Sequence[Any], reading: Reading, options: Options, input_size: tuple[int, int]
+    ) -> HeadRunner:
+        return self._pipeline(outputs, reading, options, options.yolov5_quirks, input_size)
 
     def nms(self, boxes: Any, scores: Any, iou_thres: float, classes: Any | None, overlap: str = "iou") -> Any:
-        return self._pipeline.nms(boxes, scores, iou_thres, classes, overlap)
-
-
-def _problem() -> str | None:
-    if find_spec("numba_cuda") is None:
-        return "numba-cuda is not installed; install nmsref with its [cuda] extra"
-    from numba import config
-
-    if config.ENABLE_CUDASIM:
-        return None
-    if np.lib.NumpyVersion(np.__version__) >= "2.5.0":
-        return f"numba-cuda cannot compile with NumPy {np.__version__}; install 'numpy<2.5'"
-    from cuda.bindings import driver
-
-    try:
-        [status] = driver.cuInit(0)
-    except RuntimeError:
-        return "the NVIDIA driver (libcuda) is not installed"
-    if status == driver.CUresult.CUDA_ERROR_NO_DEVICE:
-        return "the NVIDIA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES"
-    return f"the NVIDIA driver did not start ({status.name})" if status else None
+        return self._nms(boxes, scores, iou_thres, classes, overlap)

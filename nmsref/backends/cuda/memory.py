@@ -1,100 +1,153 @@
-"""Device memory from the caller's own framework, so that results are its arrays and its stream orders the reuse."""
+"""Device memory from the caller's own framework.
+
+Results are then its arrays, and its allocator knows when scratch space is free again: on each stream, in each thread,
+and in a captured graph.
+"""
 
 from __future__ import annotations
 
 import math
 import sys
+import weakref
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
-import numba.cuda
 import numpy as np
 
 from nmsref import arrays
-from nmsref.backends.cuda.launch import SimulatedStream, Stream
-from nmsref.backends.cuda.target import SIMULATED
+from nmsref.backends.cuda.gpu import Gpu, call, current_index, gpu, wait
+from nmsref.backends.cuda.target import SIMULATED, driver
+
+Shape = tuple[int, ...]
+
+
+class Allocation:
+    """An array on the device, for callers who have no framework there."""
+
+    def __init__(self, owner: Gpu, shape: Shape, dtype: Any) -> None:
+        self.shape, self.dtype = shape, np.dtype(dtype)
+        self.address = int(call(driver.cuMemAlloc, max(1, math.prod(shape) * self.dtype.itemsize)))
+        weakref.finalize(self, owner.run, driver.cuMemFree, self.address).atexit = False
 
 
 class HostMemory:
     """For data on the host, which is copied both ways."""
 
-    stream: Stream
+    def __init__(self, index: int) -> None:
+        self.gpu = gpu(index)
 
-    def __init__(self, example: Any) -> None:
-        self.stream = SimulatedStream(0, 0) if SIMULATED else Stream(int(numba.cuda.current_context().device.id), 0)
+    def stream(self) -> Any:
+        return driver.CUstream(0)
 
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
-        if SIMULATED:  # Filled with rubbish, as real memory is.
-            return np.full(math.prod(shape) * np.dtype(dtype).itemsize, 0x7B, np.uint8).view(dtype).reshape(shape)
-        return numba.cuda.device_array(shape, dtype)
+    def empty(self, shape: Shape, dtype: str) -> Any:
+        return Allocation(self.gpu, shape, dtype)
 
-    def address(self, array: Any) -> Any:
-        return array.reshape(-1) if SIMULATED else array.__cuda_array_interface__["data"][0]
+    def empties(self, counts: list[int], row: Shape, dtype: str) -> list[Any]:
+        """An array of each of `counts` rows. None shares memory with another."""
+        return [self.empty((count, *row), dtype) for count in counts]
 
-    def strides(self, array: Any) -> tuple[int, ...]:
-        return tuple(stride // array.dtype.itemsize for stride in array.strides)
+    def address(self, array: Any) -> int:
+        return array.address
 
-    def place(self, array: Any, dtype: str | None = None) -> Any:
-        """`array` on the device: as it is (half precision may be 16-bit integers), or contiguous in `dtype`."""
-        if dtype is None and arrays.dtype_name(array) == "bfloat16":
-            array = array.view(sys.modules[arrays.kind(array)].int16)
-        elif dtype is None and arrays.kind(array) == "torch":
+    def strides(self, array: Any) -> Shape:
+        """In bytes, once `array` is placed."""
+        shape = array.shape
+        return tuple(math.prod(shape[axis + 1 :]) * array.dtype.itemsize for axis in range(len(shape)))
+
+    def converted(self, array: Any, dtype: str) -> Any:
+        return arrays.to_numpy(array).astype(dtype, copy=False)
+
+    def place(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        """The inputs on the device."""
+        return [self._upload(array) for array in inputs]
+
+    def _upload(self, array: Any) -> Allocation:
+        if arrays.kind(array) == "torch":
+            if arrays.dtype_name(array) == "bfloat16":  # NumPy has none, and only the bits matter.
+                array = array.detach().view(sys.modules["torch"].int16)
             array = array.numpy(force=True)
-        elif dtype is not None:
-            array = arrays.to_numpy(array)
-        array = np.asarray(array)
-        host = np.ascontiguousarray(array, dtype or array.dtype.newbyteorder("="))
+        host = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
         placed = self.empty(host.shape, host.dtype.name)
-        self.stream.write(self.address(placed), host)
+        call(driver.cuMemcpy, placed.address, host.ctypes.data, host.nbytes)
         return placed
 
-    def split(self, results: Any, room: int, counts: list[int]) -> list[Any]:
-        """The first `counts[i]` rows of each `room` rows."""
-        host = self.stream.read(self.address(results), results.shape, results.dtype)
-        return [host[image * room : image * room + count].copy() for image, count in enumerate(counts)]
+    def deliver(self, results: list[Any], original: Any) -> list[Any]:
+        """The results in the framework, and on the device, of `original`."""
+        wait(self.stream())
+        return [arrays.like(self._download(result), original) for result in results]
+
+    def _download(self, result: Allocation) -> np.ndarray:
+        host = np.empty(result.shape, result.dtype)
+        call(driver.cuMemcpy, host.ctypes.data, result.address, host.nbytes)
+        return host
 
 
-class TorchMemory(HostMemory):
-    def __init__(self, example: Any) -> None:
-        self.torch, self.device = sys.modules["torch"], example.device
-        self.stream = Stream(self.device.index, self.torch.cuda.current_stream(self.device).cuda_stream)
+class DeviceMemory(HostMemory):
+    """For data that is on the device already, and is read in place."""
 
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
-        return self.torch.empty(shape, dtype=getattr(self.torch, dtype), device=self.device)
+    def place(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        return inputs
 
-    def address(self, array: Any) -> Any:
+    def deliver(self, results: list[Any], original: Any) -> list[Any]:
+        return results
+
+
+class TorchMemory(DeviceMemory):
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
+        self._torch = torch = sys.modules["torch"]
+        self._device = torch.device("cuda", index)
+        self._dtypes = {name: getattr(torch, name) for name in ("uint8", "bool", "int64", "float32")}
+
+    def stream(self) -> Any:
+        # As Triton and torch.compile ask for it. The public function builds an object, which takes microseconds.
+        return driver.CUstream(self._torch._C._cuda_getCurrentRawStream(self.gpu.index))
+
+    def empty(self, shape: Shape, dtype: str) -> Any:
+        return self._torch.empty(shape, dtype=self._dtypes[dtype], device=self._device)
+
+    def address(self, array: Any) -> int:
         return array.data_ptr()
 
-    def strides(self, array: Any) -> tuple[int, ...]:
-        return array.stride()
+    def strides(self, array: Any) -> Shape:
+        size = array.dtype.itemsize
+        return tuple([stride * size for stride in array.stride()])
 
-    def place(self, array: Any, dtype: str | None = None) -> Any:
-        return array if dtype is None else array.to(getattr(self.torch, dtype)).contiguous()
-
-    def split(self, results: Any, room: int, counts: list[int]) -> list[Any]:
-        return list(results.split_with_sizes([size for count in counts for size in (count, room - count)])[::2])
+    def converted(self, array: Any, dtype: str) -> Any:
+        return array if array.dtype is self._dtypes[dtype] else array.detach().to(self._dtypes[dtype])
 
 
-class CupyMemory(HostMemory):
-    def __init__(self, example: Any) -> None:
-        self.cupy, self.device = sys.modules["cupy"], example.device
-        self.stream = Stream(self.device.id, self.cupy.cuda.get_current_stream(self.device.id).ptr)
+class CupyMemory(DeviceMemory):
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
+        self._cupy = sys.modules["cupy"]
 
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
-        with self.device:
-            return self.cupy.empty(shape, dtype)
+    def stream(self) -> Any:
+        return driver.CUstream(self._cupy.cuda.get_current_stream(self.gpu.index).ptr)
 
-    def address(self, array: Any) -> Any:
+    def empty(self, shape: Shape, dtype: str) -> Any:
+        return self._cupy.empty(shape, dtype)  # On the current GPU, which `Gpu.run` has made ours.
+
+    def address(self, array: Any) -> int:
         return array.data.ptr
 
-    def place(self, array: Any, dtype: str | None = None) -> Any:
-        with self.device:
-            return array if dtype is None else self.cupy.ascontiguousarray(array, dtype)
+    def strides(self, array: Any) -> Shape:
+        return array.strides
 
-    def split(self, results: Any, room: int, counts: list[int]) -> list[Any]:
-        return [results[image * room : image * room + count] for image, count in enumerate(counts)]
+    def converted(self, array: Any, dtype: str) -> Any:
+        return array.astype(dtype, copy=False)
+
+
+@cache
+def _memory(kind: type[HostMemory], index: int) -> HostMemory:
+    return kind(index)
 
 
 def memory_for(array: Any) -> HostMemory:
-    if SIMULATED or arrays.device(array) != "cuda":
-        return HostMemory(array)
-    return TorchMemory(array) if arrays.kind(array) == "torch" else CupyMemory(array)
+    framework = "numpy" if SIMULATED else arrays.kind(array)
+    if framework == "torch" and array.is_cuda:
+        return _memory(TorchMemory, array.get_device())
+    if framework == "cupy":
+        return _memory(CupyMemory, array.device.id)
+    return _memory(HostMemory, current_index())

@@ -1,180 +1,182 @@
-"""The order of launches, and the memory that they need."""
+"""Calls on a head, prepared once for its shapes and options. A pipeline holds no memory of the device's."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
-import numpy as np
+import struct
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import Any
 
 from nmsref import arrays
-from nmsref.backends.base import round_down
-from nmsref.backends.cuda.job import BFLOAT16, COUNTERS, CROWDED, FLOAT16, FLOAT32, FOUND, INDEX_MASK, KEPT, Job
-from nmsref.backends.cuda.launch import POINTERS
-from nmsref.backends.cuda.memory import HostMemory, memory_for
-from nmsref.backends.cuda.merge import merge
-from nmsref.backends.cuda.rank import merge_runs, sort_runs
-from nmsref.backends.cuda.select import select
-from nmsref.backends.cuda.suppress import CHUNK_MASKS, CHUNK_SUMMARIES, compare_chunk, settle_chunk, suppress_alone
-from nmsref.backends.cuda.target import CHUNK, FAN_IN, KEY_BUDGET, LIGHT_THREADS, RUN, SLICES, THREADS, WORD
+from nmsref.backends.cuda.describe import settings_for, source_for
+from nmsref.backends.cuda.emit import emit_padded
+from nmsref.backends.cuda.gpu import call, queue
+from nmsref.backends.cuda.job import BAD_CLASS, INDEX_MASK, UNFINISHED
+from nmsref.backends.cuda.kernel import packer
+from nmsref.backends.cuda.masks import MaskArrays, mask_logits, paint_masks
+from nmsref.backends.cuda.memory import memory_for
+from nmsref.backends.cuda.plan import Plan, Room, Strategy, blocks, rounded_up
+from nmsref.backends.cuda.source import DTYPES, Placement
+from nmsref.backends.cuda.target import KEY_BUDGET, LIGHT_THREADS, RUN, TILE, driver
+from nmsref.backends.cuda.verdicts import Verdicts, await_verdicts
+from nmsref.detections import Detections
 from nmsref.errors import BackendError
-from nmsref.options import OVERLAPS, YOLOV5_MERGE_LIMIT, Options
+from nmsref.heads.reading import Reading
+from nmsref.heads.resize import Axis, Frame, mask_sampling
+from nmsref.options import Options
 
 MAX_IMAGES = 65535
 """The height of a grid of blocks."""
+BUSY_THRESHOLD = 0.1
+"""Under this `conf_thres`, expect thousands of candidates, which are worth the launches of a head start."""
+MOST_HEAD_STARTS = 64
+"""More images than this keep the GPU busy with a block for each."""
+PATIENCE = 4 * RUN
+"""The candidates after which a waiting host would rather start again, with the whole GPU."""
+PIXELS_PER_THREAD = 64
+"""Of a whole picture. A box has fewer."""
 
-_ENCODINGS = {"float32": FLOAT32, "float16": FLOAT16, "bfloat16": BFLOAT16}
-_SCRATCH = [(name, POINTERS[name]) for name in Job._fields[: Job._fields.index("detections")]]
-
-
-class Work(NamedTuple):
-    memory: HostMemory
-    images: int
-    given: dict[str, Any]
-    """The fields of the `Job` that describe the input and the options."""
-    listed: np.ndarray | None = None
-    merge: bool = False
-
-
-class Outcome(NamedTuple):
-    detections: Any
-    rows: Any
-    room: int
-    found: list[int]
-    kept: list[int]
+_PADDED = packer(int, int, int)
+_MASKS = packer(MaskArrays, int, Axis, Axis, Axis, Axis)
 
 
-def detect(prediction: Any, options: Options) -> tuple[list[Any], list[Any]]:
-    row_count, class_count = options.head_size(prediction.shape)
-    images, encoding = len(prediction), _encoding(prediction)
-    if row_count * class_count > INDEX_MASK or images > MAX_IMAGES:
-        raise BackendError(f"the cuda backend takes at most {MAX_IMAGES} images of {INDEX_MASK} scores each")
-    if not images:
-        return [], []
-    memory = memory_for(prediction)
-    with memory.stream:
-        placed = memory.place(prediction)
-        image_stride, first_stride, second_stride = memory.strides(placed)
-        planar, threshold = options.layout == "yolov8", round_down(options.iou_thres)
-        given = _inputs(memory, placed) | {
-            "row_count": row_count,
-            "iou_thres": threshold,
-            "separate": not (options.agnostic or options.class_offset),
-            "measure": OVERLAPS.index(options.overlap),
-            "head": True,
-            "encoding": encoding,
-            "image_stride": image_stride,
-            "row_stride": second_stride if planar else first_stride,
-            "column_stride": first_stride if planar else second_stride,
-            "first_class": options.first_class_column,
-            "class_count": class_count,
-            "nm": options.nm,
-            "conf_thres": options.conf_thres,
-            "multi_label": options.multi_label,
-            "filtered": options.classes is not None,
-            "offset": 0 if options.agnostic else options.class_offset,
-            "max_nms": INDEX_MASK if options.max_nms is None else min(options.max_nms, INDEX_MASK),
-            "max_det": INDEX_MASK if options.max_det is None else min(options.max_det, INDEX_MASK),
-            "merge_thres": options.iou_thres if options.yolov5_quirks else threshold,
-            "fewest_merged": 2 if options.yolov5_quirks else 0,
-            "most_merged": YOLOV5_MERGE_LIMIT - 1 if options.yolov5_quirks else INDEX_MASK,
-            "redundant": options.redundant,
-        }
-        listed = None if options.classes is None else options.listed(class_count)
-        work = Work(memory, images, given, listed, options.merge)
+class Pipeline:
+    """A `HeadRunner`, which also serves `non_max_suppression`."""
 
-        key_room = (
-            min(row_count * class_count, max(row_count, KEY_BUDGET // images)) if options.multi_label else row_count
-        )
-        outcome = _run(work, key_room, crowd=False)
-        if CROWDED in outcome.kept:
-            outcome = _run(work, max(outcome.found), crowd=True)
-        detections = memory.split(outcome.detections, outcome.room, outcome.kept)
-        return detections, memory.split(outcome.rows, outcome.room, outcome.kept)
+    def __init__(
+        self,
+        outputs: Sequence[Any],
+        reading: Reading,
+        options: Options,
+        weighted_extras: bool,
+        input_size: tuple[int, int] = (0, 0),
+    ) -> None:
+        if reading.rows * reading.class_count > INDEX_MASK or reading.images > MAX_IMAGES:
+            raise BackendError(f"the cuda backend takes at most {MAX_IMAGES} images of {INDEX_MASK} scores each")
+        self._memory = memory = memory_for(outputs[0])
+        self._reading, self._input_size, self._gpu = reading, input_size, memory.gpu
+        placements = [Placement(encoding(output), memory.strides(output)) for output in outputs]
+        self._source = source_for(reading, options, placements)
+        self._settings = settings_for(reading, options, weighted_extras)
+        self._addresses, self._tables = struct.Struct(f"{len(outputs)}q"), b"".join(self._source.tables)
+        self._most_keys = reading.rows * (reading.class_count if options.multi_label else 1)
+        self._crowd_plan = lru_cache(8)(self._plan_crowd)
 
+    def tables(self, prediction: Any, return_index: bool) -> tuple[list[Any], list[Any]]:
+        """As `Backend.detect`, in the caller's framework. The rows are left out unless they are asked for."""
+        return self._gpu.run(self._as_tables, prediction, return_index) if self._reading.images else ([], [])
 
-def nms(boxes: Any, scores: Any, iou_thres: float, classes: Any | None, overlap: str) -> Any:
-    _encoding(boxes), _encoding(scores)
-    if len(scores) > INDEX_MASK:
-        raise BackendError(f"the cuda backend takes at most {INDEX_MASK} boxes, got {len(scores)}")
-    memory = memory_for(boxes)
-    with memory.stream:
-        boxes, scores = memory.place(boxes, "float32"), memory.place(scores, "float32")
-        given = _inputs(memory, boxes) | {"scores": memory.address(scores), "row_count": len(scores)}
-        given |= {
-            "iou_thres": round_down(iou_thres),
-            "separate": classes is not None,
-            "measure": OVERLAPS.index(overlap),
-        }
-        if classes is not None:
-            classes = memory.place(classes, "int64")
-            given["classes"] = memory.address(classes)
-        outcome = _run(Work(memory, 1, given), len(scores), crowd=len(scores) > RUN)
-        return memory.split(outcome.rows, outcome.room, outcome.kept)[0]
+    def detect(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]:
+        return self._gpu.run(self._as_detections, outputs, frames) if self._reading.images else []
 
+    def padded(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> tuple[Any, Any]:
+        return self._gpu.run(self._as_padded, outputs, frames)
 
-def _encoding(array: Any) -> int:
-    name = arrays.dtype_name(array)
-    if name not in _ENCODINGS:
-        raise BackendError(f"the cuda backend does not take {name}: convert to float32, or use the torch backend")
-    return _ENCODINGS[name]
+    def _kept_room(self, keys: int) -> int:
+        return min(keys, self._settings.max_nms, self._settings.max_det)
 
+    def _plan_few(self, room: Room) -> Plan:
+        busy = self._settings.conf_thres < BUSY_THRESHOLD and room.keys > TILE
+        strategy = Strategy.HEAD_START if busy and self._reading.images <= MOST_HEAD_STARTS else Strategy.ALONE
+        return Plan(self._gpu, self._source, self._settings, strategy, room)
 
-def _inputs(memory: HostMemory, array: Any) -> dict[str, Any]:
-    address = memory.address(array)
-    halves = address if isinstance(address, int) else address.view(np.uint16)
-    return {"floats": address, "halves": halves, "scores": 0, "classes": 0}
+    def _plan_crowd(self, keys: int) -> Plan:
+        return Plan(self._gpu, self._source, self._settings, Strategy.CROWD, Room(keys, self._kept_room(keys)))
 
+    @cached_property
+    def _first_plan(self) -> Plan:
+        """For a host that waits: modest room, since it will hear if that was too little."""
+        keys = min(self._most_keys, max(self._reading.rows, KEY_BUDGET // self._reading.images))
+        return self._plan_few(Room(keys, min(self._kept_room(keys), RUN), PATIENCE))
 
-def _blocks(count: int, each: int) -> int:
-    return max(1, -(-count // each))
+    @cached_property
+    def _certain_plan(self) -> Plan:
+        """For a host that does not wait: room for any input."""
+        keys = self._most_keys
+        kept = self._kept_room(keys)
+        return self._plan_crowd(keys) if kept > RUN else self._plan_few(Room(keys, kept))
 
+    def _all_tables(self, inputs: Sequence[Any], frames: tuple[Frame, ...]) -> bytes:
+        tables = self._addresses.pack(*map(self._memory.address, inputs)) + self._tables
+        return tables + _frame_table(frames) if frames else tables
 
-def _run(work: Work, key_room: int, crowd: bool) -> Outcome:
-    """Launch everything, then read back once."""
-    memory, stream, images, given = work.memory, work.memory.stream, work.images, work.given
-    limit = min(key_room, given.get("max_nms", INDEX_MASK))
-    room = min(limit, given.get("max_det", INDEX_MASK), limit if crowd else RUN)
-    per_image = [
-        COUNTERS,
-        key_room,
-        4 * (room + WORD),
-        room + WORD,
-        key_room * crowd,
-        CHUNK_MASKS * crowd,
-        CHUNK_SUMMARIES * crowd,
-    ]
-    counts = [images * count for count in per_image] + [0 if work.listed is None else len(work.listed)]
-    starts = [0]
-    for count, (_, dtype) in zip(counts, _SCRATCH, strict=True):
-        starts.append(starts[-1] + (count * dtype.itemsize + 255 & -256))
-
-    scratch = memory.empty((starts[-1],), "uint8")
-    rows = memory.empty((images * room,), "int64")
-    detections = memory.empty((images * room, 6 + given["nm"]), "float32") if "head" in given else rows
-    base = memory.address(scratch)
-    pointers = [stream.carve(base, starts[part], counts[part], dtype) for part, (_, dtype) in enumerate(_SCRATCH)]
-    job = Job(*[*pointers, memory.address(detections), memory.address(rows), key_room, room], **given)
-
-    stream.clear(job.counters, 8 * COUNTERS * images)
-    if work.listed is not None:
-        stream.write(job.listed, work.listed)
-    stream.launch(select, (_blocks(job.row_count, LIGHT_THREADS), 1, images), job)
-    if crowd:
-        stream.clear(job.summaries, 4 * CHUNK_SUMMARIES * images)
-        stream.launch(sort_runs, (_blocks(key_room, RUN), 1, images), job)
-        length = RUN
-        while length < key_room:
-            stream.launch(merge_runs, (_blocks(key_room, LIGHT_THREADS), 1, images), job, length)
-            job, length = job._replace(keys=job.spare_keys, spare_keys=job.keys), length * FAN_IN
-        for start in range(0, limit, CHUNK):
-            stream.launch(
-                compare_chunk, (_blocks(min(limit - start, CHUNK), LIGHT_THREADS), SLICES, images), job, start
+    def _suppress(self, inputs: Sequence[Any], frames: tuple[Frame, ...]) -> Verdicts:
+        tables = self._all_tables(inputs, frames)
+        verdicts = await_verdicts(self._memory, self._first_plan, tables)
+        if BAD_CLASS in verdicts.kept:
+            raise ValueError(
+                f"an 'end2end' row has a class which is not a whole number from 0 to {self._reading.class_count - 1}: "
+                "check layout and num_classes, and scale and zero_point if the output is quantised"
             )
-            stream.launch(settle_chunk, (1, 1, images), job, start)
-    else:
-        stream.launch(suppress_alone, (1, 1, images), job)
-    if work.merge:
-        stream.launch(merge, (_blocks(room, THREADS), 1, images), job)
+        if UNFINISHED in verdicts.kept:
+            keys = min(rounded_up(max(verdicts.found)), self._most_keys)
+            verdicts = await_verdicts(self._memory, self._crowd_plan(keys), tables)
+        return verdicts
 
-    counters = stream.read(job.counters, (images, COUNTERS), np.int64)
-    return Outcome(detections, rows, room, counters[:, FOUND].tolist(), counters[:, KEPT].tolist())
+    def _as_tables(self, prediction: Any, return_index: bool) -> tuple[list[Any], list[Any]]:
+        memory, inputs = self._memory, self._memory.place((prediction,))
+        verdicts = self._suppress(inputs, ())
+        tables = memory.empties(verdicts.kept, (6 + self._settings.nm,), "float32")
+        rows = memory.empties(verdicts.kept, (), "int64") if return_index else []
+        verdicts.emit(0, rows, tables)
+        return memory.deliver(tables, prediction), memory.deliver(rows, prediction)
+
+    def _as_detections(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]:
+        memory, reading, inputs = self._memory, self._reading, self._memory.place(outputs)
+        verdicts = self._suppress(inputs, frames)
+        boxes, scores = memory.empties(verdicts.kept, (4,), "float32"), memory.empties(verdicts.kept, (), "float32")
+        classes, rows = memory.empties(verdicts.kept, (), "int64"), memory.empties(verdicts.kept, (), "int64")
+        extras = []
+        if reading.extra_count:
+            extras = memory.empties(verdicts.kept, (reading.keypoints or (reading.extra_count,))[:2], "float32")
+        verdicts.emit(len(frames), rows, boxes, scores, classes, extras)
+
+        fields = [memory.deliver(each, outputs[0]) for each in (boxes, scores, classes, rows)]
+        if reading.prototypes:
+            masks = [self._masks(verdicts, frames, image, boxes[image], extras[image]) for image in range(len(boxes))]
+            fields.append(memory.deliver(masks, outputs[0]))
+        elif reading.keypoints:
+            fields += [[None] * len(boxes), memory.deliver(extras, outputs[0])]
+        return [Detections(*each) for each in zip(*fields, strict=True)]
+
+    def _masks(self, verdicts: Verdicts, frames: tuple[Frame, ...], image: int, boxes: Any, coefficients: Any) -> Any:
+        memory, count, cells = self._memory, verdicts.kept[image], self._reading.prototype_size
+        sampling = mask_sampling(frames[min(image, len(frames) - 1)] if frames else None, self._input_size, cells)
+        pixels = sampling.y.pixels * sampling.x.pixels
+        masks = memory.empty((count, sampling.y.pixels, sampling.x.pixels), "bool")
+        if count:
+            logits = memory.empty((count, *cells), "float32")
+            addresses = map(memory.address, (boxes, coefficients, logits, masks))
+            parameters = verdicts.job + _MASKS.pack(image, *addresses, sampling.zoom, *chain(*sampling[1:]))
+            call(driver.cuMemsetD8Async, memory.address(masks), 0, count * pixels, verdicts.stream)
+            for kernel, share in (mask_logits, cells[0] * cells[1] // 4), (paint_masks, pixels // PIXELS_PER_THREAD):
+                grid = count, min(blocks(share, LIGHT_THREADS), MAX_IMAGES), 1
+                queue([self._gpu.function(kernel).launch(grid, parameters)], verdicts.stream)
+        return masks
+
+    def _as_padded(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> tuple[Any, Any]:
+        memory, images, max_det, nm = self._memory, self._reading.images, self._settings.max_det, self._settings.nm
+        if images:  # The kernels start while the results are being allocated.
+            plan, stream, inputs = self._certain_plan, memory.stream(), memory.place(outputs)
+            scratch = memory.empty((plan.size,), "uint8")
+            job = plan.start(memory.address(scratch), 0, self._all_tables(inputs, frames), stream)
+        results = [memory.empty((images, max_det, 6 + nm), "float32"), memory.empty((images,), "int64")]
+        if images:
+            parameters = job + _PADDED.pack(len(frames), *map(memory.address, results))
+            grid = blocks(max_det * (1 + nm), LIGHT_THREADS), 1, images
+            queue([self._gpu.function(emit_padded).launch(grid, parameters)], stream)
+        detections, counts = memory.deliver(results, outputs[0])
+        return detections, counts
+
+
+def encoding(array: Any) -> int:
+    name = arrays.dtype_name(array)
+    if name not in DTYPES:
+        raise BackendError(f"the cuda backend does not take {name}: convert to float32, or use the torch backend")
+    return DTYPES.index(name)
+
+
+@lru_cache(64)
+def _frame_table(frames: tuple[Frame, ...]) -> bytes:
+    return struct.pack(f"{len(Frame._fields) * len(frames)}f", *chain(*frames))

@@ -4,18 +4,37 @@ from typing import Any
 
 import numpy as np
 
-from nmsref.backends.cuda.job import COUNTERS, FOUND, LAST_KEY, Job
-from nmsref.backends.cuda.launch import kernel
-from nmsref.backends.cuda.target import FAN_IN, LIGHT_THREADS, RUN, THREADS, cuda, device, int64
+from nmsref.backends.cuda.job import FOUND, LAST_KEY, RANKED, Job, counter, four_items, set_counter
+from nmsref.backends.cuda.kernel import kernel
+from nmsref.backends.cuda.target import CHUNK, FAN_IN, LIGHT_THREADS, RUN, TEAM, THREADS, cuda, device, int64, uint32
 
 DIGIT_BITS = 7
 BINS = 1 << DIGIT_BITS
+FEWEST_IN_CHUNK = CHUNK * 5 // 8
+"""The best chunk may be this short, which spares passes over the keys. It is enough for 300 detections of a photo."""
+
+
+@device
+def _count_better(keys: Any, key: int, first: int, count: int, step: int) -> int:
+    better = uint32(0)
+    for other in range(first, count, step):
+        better = uint32(better + uint32(keys[uint32(other)] < key))
+    return int64(better)
 
 
 @device
 def sort_in_block(keys: Any, count: int) -> None:
-    """A bitonic sort of the first `count` keys in shared memory. The caller's writes need no barrier before it."""
-    thread, size = int64(cuda.threadIdx.x), int64(1)
+    """Sort the first `count` keys in shared memory: a few by counting, and more in a bitonic network."""
+    thread = int64(cuda.threadIdx.x)
+    if count <= THREADS:
+        key = keys[min(thread, count - 1)]
+        place = _count_better(keys, key, 0, count if thread < count else 0, 1)
+        cuda.syncthreads()
+        if thread < count:
+            keys[place] = key
+        cuda.syncthreads()
+        return
+    size = int64(1)
     while size < count:
         size *= 2
     for place in range(count + thread, size, THREADS):
@@ -27,26 +46,12 @@ def sort_in_block(keys: Any, count: int) -> None:
         while gap:
             for pair in range(thread, size >> 1, THREADS):
                 low = 2 * pair - (pair & (gap - 1))
-                first, second = keys[low], keys[low + gap]
+                first, second = keys[uint32(low)], keys[uint32(low + gap)]
                 if (first > second) == (low & width == 0):
-                    keys[low], keys[low + gap] = second, first
+                    keys[uint32(low)], keys[uint32(low + gap)] = second, first
             cuda.syncthreads()
             gap >>= 1
         width *= 2
-
-
-@device
-def _key_or_none(job: Job, image: int, place: int, found: int) -> int:
-    key = job.keys[image * job.key_room + min(place, found - 1)]
-    return key if place < found else int64(-1)
-
-
-@device
-def _four_keys(job: Job, image: int, place: int, found: int) -> tuple[int, int, int, int]:
-    """This thread's next keys, loaded together; -1, which is under every floor, past the end."""
-    first, second = _key_or_none(job, image, place, found), _key_or_none(job, image, place + THREADS, found)
-    third = _key_or_none(job, image, place + 2 * THREADS, found)
-    return first, second, third, _key_or_none(job, image, place + 3 * THREADS, found)
 
 
 @device
@@ -56,14 +61,14 @@ def find_ceiling(job: Job, image: int, floor: int, fewest: int, most: int) -> in
     A radix select: count the keys by their next digit, take whole bins while they fit, and look inside the next.
     """
     bins = cuda.shared.array(BINS, np.int32)
-    thread, found = int64(cuda.threadIdx.x), job.counters[COUNTERS * image + FOUND]
+    thread, found = int64(cuda.threadIdx.x), counter(job, image, FOUND)
     prefix, taken, shift = int64(0), int64(0), int64(63)
     while taken < fewest:
         for digit in range(thread, BINS, THREADS):
             bins[digit] = 0
         cuda.syncthreads()
         for place in range(thread, found, 4 * THREADS):
-            for key in _four_keys(job, image, place, found):
+            for key in four_items(job.keys, image * job.key_room, place, found, THREADS):
                 if key > floor and key >> shift == prefix:
                     cuda.atomic.add(bins, (key >> (shift - DIGIT_BITS)) & (BINS - 1), 1)
         cuda.syncthreads()
@@ -80,14 +85,13 @@ def find_ceiling(job: Job, image: int, floor: int, fewest: int, most: int) -> in
 def rank_next(job: Job, image: int, floor: int, remaining: int, ranked: Any) -> int:
     """Of the `remaining` keys above `floor`, sort the best into `ranked` and return how many those are."""
     filled = cuda.shared.array(1, np.int32)
-    thread = int64(cuda.threadIdx.x)
+    thread, found = int64(cuda.threadIdx.x), counter(job, image, FOUND)
     if thread == 0:
         filled[0] = 0
     cuda.syncthreads()
     ceiling = find_ceiling(job, image, floor, RUN // 2, RUN) if remaining > RUN else LAST_KEY
-    found = job.counters[COUNTERS * image + FOUND]
     for place in range(thread, found, 4 * THREADS):
-        for key in _four_keys(job, image, place, found):
+        for key in four_items(job.keys, image * job.key_room, place, found, THREADS):
             if floor < key <= ceiling:
                 ranked[cuda.atomic.add(filled, 0, 1)] = key
     cuda.syncthreads()
@@ -97,24 +101,70 @@ def rank_next(job: Job, image: int, floor: int, remaining: int, ranked: Any) -> 
 
 
 @kernel(THREADS)
-def sort_runs(job: Job, _: int) -> None:
-    """Sort each `RUN` keys in place."""
+def rank_best_chunk(job: Job, blocks: int) -> None:
+    """Sort up to a chunk of the best keys. Each block collects them all, and places its share by counting."""
+    best = cuda.shared.array(CHUNK, np.int64)
+    own = cuda.shared.array(CHUNK, np.uint16)
+    filled = cuda.shared.array(2, np.int32)
+    counts = cuda.shared.array(THREADS, np.int32)
+    image, block, thread = int64(cuda.blockIdx.z), int64(cuda.blockIdx.x), int64(cuda.threadIdx.x)
+    found = counter(job, image, FOUND)
+    if found > job.key_room or block >= found:
+        return
+    if thread == 0:
+        filled[0] = filled[1] = 0
+    cuda.syncthreads()
+    ceiling = find_ceiling(job, image, int64(-1), FEWEST_IN_CHUNK, CHUNK) if found > CHUNK else LAST_KEY
+    for first in range(thread, found, 4 * THREADS):
+        place = first
+        for key in four_items(job.keys, image * job.key_room, first, found, THREADS):
+            if 0 <= key <= ceiling:
+                slot = cuda.atomic.add(filled, 0, 1)
+                best[slot] = key
+                if place & (blocks - 1) == block:  # `blocks` is a power of two.
+                    own[cuda.atomic.add(filled, 1, 1)] = slot
+            place += THREADS
+    cuda.syncthreads()
+
+    count, own_count = int64(filled[0]), int64(filled[1])
+    for first in range(0, own_count, THREADS // TEAM):
+        turn = first + thread // TEAM
+        key = best[own[min(turn, own_count - 1)]]
+        counts[thread] = _count_better(best, key, thread % TEAM, count if turn < own_count else 0, TEAM)
+        cuda.syncthreads()
+        if thread % TEAM == 0 and turn < own_count:
+            place = int64(0)
+            for member in range(TEAM):
+                place += counts[thread + member]
+            job.ranked[image * job.ranked_room + place] = key
+        cuda.syncthreads()
+    if block == 0 and thread == 0:
+        set_counter(job, image, RANKED, min(count, job.settings.max_nms))
+
+
+@kernel(THREADS)
+def sort_runs(job: Job) -> None:
+    """Sort each `RUN` of the keys into `ranked`."""
     run = cuda.shared.array(RUN, np.int64)
     image, thread, start = int64(cuda.blockIdx.z), int64(cuda.threadIdx.x), int64(cuda.blockIdx.x) * RUN
-    count = min(job.counters[COUNTERS * image + FOUND] - start, RUN)
+    found = counter(job, image, FOUND)
+    count = min(found - start, RUN)
+    if start == 0 and thread == 0:
+        set_counter(job, image, RANKED, min(found, job.settings.max_nms))
     if count > 0:
         for place in range(thread, count, THREADS):
             run[place] = job.keys[image * job.key_room + start + place]
+        cuda.syncthreads()
         sort_in_block(run, count)
         for place in range(thread, count, THREADS):
-            job.keys[image * job.key_room + start + place] = run[place]
+            job.ranked[image * job.ranked_room + start + place] = run[place]
 
 
 @kernel(LIGHT_THREADS)
 def merge_runs(job: Job, length: int) -> None:
-    """Merge each `FAN_IN` sorted runs of `length` into the spare keys: a key's place is the number of smaller ones."""
+    """Merge each `FAN_IN` sorted runs of `length` keys into `ranked`: a key's place is the number of smaller ones."""
     image, place = int64(cuda.blockIdx.z), int64(cuda.blockIdx.x) * LIGHT_THREADS + cuda.threadIdx.x
-    count, keys = job.counters[COUNTERS * image + FOUND], image * job.key_room
+    count, keys = counter(job, image, FOUND), image * job.key_room
     if place < count:
         key = job.keys[keys + place]
         first = target = place - place % (length * FAN_IN)
@@ -124,4 +174,4 @@ def merge_runs(job: Job, length: int) -> None:
                 middle = (low + high) >> 1
                 low, high = (middle + 1, high) if job.keys[keys + middle] < key else (low, middle)
             target += low - start
-        job.spare_keys[keys + target] = key
+        job.ranked[image * job.ranked_room + target] = key

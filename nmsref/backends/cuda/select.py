@@ -1,65 +1,163 @@
-"""Rules 2 to 7: one thread per row appends a key for each of its candidates, counting those that find no room."""
+"""Rules 2 to 7: one thread per row appends a key for each of its candidates, and decodes its box only if it has one.
 
+Candidates that find no room are still counted.
+"""
+
+from functools import cache
 from typing import Any
 
-from nmsref.backends.cuda.job import BFLOAT16, FLOAT16, FLOAT32, FOUND, Job, add_to_counter, make_key, read
-from nmsref.backends.cuda.launch import kernel
-from nmsref.backends.cuda.target import LIGHT_THREADS, cuda, device, float32, int64
+import numpy as np
+
+from nmsref.backends.cuda.decode import as_score, decoded_corners, given_corners
+from nmsref.backends.cuda.job import (
+    BAD_CLASSES,
+    BY_ROW,
+    FOUND,
+    Job,
+    add_to_counter,
+    lowest_bit,
+    make_key,
+    put_box,
+    set_counter,
+)
+from nmsref.backends.cuda.kernel import Kernel, kernel
+from nmsref.backends.cuda.source import (
+    FIRST_ROW,
+    MIXED,
+    OBJECTNESS,
+    ROWS,
+    SCORES,
+    Cell,
+    Channels,
+    cell_in_level,
+    channels,
+    level_word,
+    read,
+    read_as,
+)
+from nmsref.backends.cuda.target import CLASSES_AT_ONCE, LIGHT_THREADS, at, cuda, device, float32, int64, uint32
 from nmsref.backends.overlap import mul
 
-CLASSES_AT_ONCE = 16
+
+@device
+def _own_row() -> int:
+    return int64(cuda.blockIdx.x) * LIGHT_THREADS + cuda.threadIdx.x
 
 
 @device
-def _is_listed(job: Job, cls: int) -> bool:
-    return not job.filtered or job.listed[cls] != 0
-
-
-@device
-def _append(job: Job, image: int, slot: int, score: Any, index: int) -> None:
+def _put_key(job: Job, image: int, slot: int, score: Any, index: int) -> None:
     if slot < job.key_room:
         job.keys[image * job.key_room + slot] = make_key(score, index)
 
 
 @device
-def _select_row(job: Job, encoding: int, image: int, row: int) -> None:
-    start, step = image * job.image_stride + row * job.row_stride, job.column_stride
-    weight = float32(1)
-    if job.first_class == 5:
-        weight = read(job, encoding, start + 4 * step)
-        if not weight > job.conf_thres:
-            return
-    start += job.first_class * step
+def _class_allows(job: Job, cls: int, score: Any) -> bool:
+    """Rules 7 and 16: a class that is not wanted has an infinite threshold."""
+    return not job.settings.has_thresholds or score > job.thresholds[cls]
 
-    best, winner, broken = job.conf_thres, int64(-1), False
-    for base in range(0, job.class_count, CLASSES_AT_ONCE):
-        hits = int64(0)
-        for lane in range(CLASSES_AT_ONCE):  # Unrolled and free of branches, so that the loads overlap.
-            cls = min(base + lane, job.class_count - 1)
-            score = mul(read(job, encoding, start + cls * step), weight)
-            hits |= int64(score > job.conf_thres) << lane
-            winner, best = cls if score > best else winner, score if score > best else best
-            broken |= score != score
-        if job.multi_label and hits:
-            for cls in range(base, min(base + CLASSES_AT_ONCE, job.class_count)):
-                if hits >> (cls - base) & 1 and _is_listed(job, cls):
-                    score = mul(read(job, encoding, start + cls * step), weight)
-                    _append(job, image, add_to_counter(job, image, FOUND, 1), score, row * job.class_count + cls)
-    if not job.multi_label and winner >= 0 and not broken and _is_listed(job, winner):
-        _append(job, image, add_to_counter(job, image, FOUND, 1), best, row * job.class_count + winner)
+
+@device
+def _scan(job: Job, scores: Channels, encoding: int, first: int, weight: Any, logits: bool) -> tuple[int, bool]:
+    """For the next classes, a bit for each that may pass, and whether a score is NaN. No logit is decoded for this."""
+    floor = job.settings.least_logit if logits else job.settings.conf_thres
+    factor, last = float32(1) if logits else weight, np.int32(scores.size - 1)
+    hits, broken = uint32(0), False
+    for lane in range(CLASSES_AT_ONCE):  # Unrolled and free of branches, so that the loads overlap.
+        value = mul(read_as(scores, encoding, int64(min(np.int32(first + lane), last))), factor)
+        hits = uint32(hits | uint32(value > floor) << uint32(lane))
+        broken |= value != value
+    return int64(hits) & ((1 << min(scores.size - first, CLASSES_AT_ONCE)) - 1), broken
+
+
+@device
+def _select_row(job: Job, cell: Cell, row: int, fixed_encoding: int, logits: bool) -> bool:
+    """Append the row's candidates -> whether there are any."""
+    conf_thres, image, index = job.settings.conf_thres, cell.image, row * job.settings.class_count
+    objectness, scores, weight = channels(job, cell, OBJECTNESS), channels(job, cell, SCORES), float32(1)
+    if objectness.size:
+        weight = read(objectness, 0)
+        if logits and not weight > job.settings.least_logit:
+            return False
+        weight = as_score(weight, logits)
+        if not weight > conf_thres:
+            return False
+
+    encoding = scores.encoding if fixed_encoding == MIXED else fixed_encoding
+    best, winner, broken, appended = conf_thres, int64(-1), False, False
+    for first in range(0, scores.size, CLASSES_AT_ONCE):
+        hits, has_nan = _scan(job, scores, encoding, first, weight, logits)
+        broken |= has_nan
+        passing = int64(0)
+        while hits:
+            cls = first + lowest_bit(hits)
+            score = mul(as_score(read_as(scores, encoding, cls), logits), weight)
+            if score > best:
+                best, winner = score, cls
+            if job.settings.multi_label and score > conf_thres and _class_allows(job, cls, score):
+                passing |= hits & -hits
+            hits &= hits - 1
+        if passing:
+            slot, appended = add_to_counter(job, image, FOUND, int64(cuda.popc(uint32(passing)))), True
+            while passing:
+                cls = first + lowest_bit(passing)
+                _put_key(job, image, slot, mul(as_score(read_as(scores, encoding, cls), logits), weight), index + cls)
+                slot, passing = slot + 1, passing & (passing - 1)
+    if not job.settings.multi_label and winner >= 0 and not broken and _class_allows(job, winner, best):
+        _put_key(job, image, add_to_counter(job, image, FOUND, 1), best, index + winner)
+        return True
+    return appended
+
+
+@cache
+def select_kernel(encoding: int, decodes: bool) -> Kernel:
+    """For scores of this encoding. Unless it `decodes` logits and grids, it has no float64 in it."""
+    corners_of = decoded_corners if decodes else given_corners
+
+    def select(job: Job) -> None:
+        image, level, own = int64(cuda.blockIdx.z), int64(cuda.blockIdx.y), _own_row()
+        if own < level_word(job, level, ROWS):
+            cell, row = cell_in_level(job, level, image, own), level_word(job, level, FIRST_ROW) + own
+            if _select_row(job, cell, row, encoding, decodes and job.settings.logits != 0):
+                put_box(job.boxes, image * job.row_room + row, corners_of(job, cell))
+
+    return Kernel(select, LIGHT_THREADS, (encoding, decodes))
 
 
 @kernel(LIGHT_THREADS)
-def select(job: Job, _: int) -> None:
-    image, row = int64(cuda.blockIdx.z), int64(cuda.blockIdx.x) * LIGHT_THREADS + cuda.threadIdx.x
-    if row >= job.row_count:
+def select_finished(job: Job) -> None:
+    """Rule 26: each row has a score and a class id."""
+    image, row = int64(cuda.blockIdx.z), _own_row()
+    if row >= job.row_room:
         return
-    if not job.head:
-        if job.scores[row] == job.scores[row]:
-            _append(job, image, add_to_counter(job, image, FOUND, 1), job.scores[row], row)
-    elif job.encoding == FLOAT32:  # A constant encoding leaves no test in the loop.
-        _select_row(job, FLOAT32, image, row)
-    elif job.encoding == FLOAT16:
-        _select_row(job, FLOAT16, image, row)
-    else:
-        _select_row(job, BFLOAT16, image, row)
+    cell = cell_in_level(job, int64(0), image, row)
+    source = channels(job, cell, SCORES)
+    score, class_id = as_score(read(source, 0), job.settings.logits != 0), read(source, 1)
+    if not score > job.settings.conf_thres:
+        return
+    if not (float32(0) <= class_id < float32(job.settings.class_count) and float32(int64(class_id)) == class_id):
+        set_counter(job, image, BAD_CLASSES, 1)
+    elif _class_allows(job, int64(class_id), score):
+        index = row * job.settings.class_count + int64(class_id)
+        _put_key(job, image, add_to_counter(job, image, FOUND, 1), score, index)
+        put_box(job.boxes, image * job.row_room + row, given_corners(job, cell))
+
+
+COUNT, BOXES, BOX_STEP, CORNER_STEP, BOX_SCORES, SCORE_STEP, CLASSES, CLASS_STEP, BOX_WORDS = range(9)
+"""What `list_boxes` finds among the addresses. Steps are in bytes."""
+
+
+@kernel(LIGHT_THREADS)
+def list_boxes(job: Job) -> None:
+    """The input of `nms`: every box whose score is not NaN is a candidate."""
+    row, words = _own_row(), job.addresses
+    if row >= words[COUNT]:
+        return
+    score = at(words[BOX_SCORES] + row * words[SCORE_STEP], np.float32)[0]
+    for corner in range(4):
+        job.boxes[4 * row + corner] = at(
+            words[BOXES] + row * words[BOX_STEP] + corner * words[CORNER_STEP], np.float32
+        )[0]
+    if job.settings.grouping == BY_ROW:
+        job.row_groups[row] = at(words[CLASSES] + row * words[CLASS_STEP], np.int64)[0]
+    if score == score:
+        _put_key(job, int64(0), add_to_counter(job, int64(0), FOUND, 1), score, row)

@@ -1,123 +1,142 @@
-"""Rules 10, 11 and 13 for a stretch of ranked candidates whose overlaps are known, by one block.
+"""Rules 10 and 11 for a stretch of ranked candidates whose overlaps are known, by one block.
 
 Greedy suppression looks serial, but most verdicts wait for nothing: a candidate is dropped once a better one that
-overlaps it is kept, and kept once all of those are dropped. Applying that to all candidates at once, round after
-round, gives the greedy result in as many rounds as the longest chain, typically three or four.
+overlaps it is kept, and kept once all of those are dropped. Each round applies that to all candidates at once between
+words, and then in order within each word. A round therefore settles at least one whole word, however long a chain is.
 
-Bit i of `masks[word, candidate]` says that the better candidate `word * WORD + i` overlaps it. Bit i of
-`summaries[1 + entry, candidate]` says that mask `entry * WORD + i` is not 0; other masks are never read.
-`summaries[0, candidate]` is not 0 if a candidate kept before this stretch overlaps it.
+An edge is one int64: a candidate's place, an earlier word, and the mask of those in that word that overlap it.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nmsref.backends.cuda.job import Job, candidate, corners, put_box, read, row_and_class, score_of
-from nmsref.backends.cuda.target import CHUNK, THREADS, WORD, cuda, device, float32, int64
-from nmsref.backends.overlap import mul
+from nmsref.backends.cuda import grid
+from nmsref.backends.cuda.job import Job, candidate, corners, four_items, put_box
+from nmsref.backends.cuda.target import WORD, cuda, device, int64, uint32
 
-_WORDS = CHUNK // WORD
+WHOLE_WORD = (1 << WORD) - 1
+PITCH = WORD + 1
+"""A gap after each word's candidates lets the threads of neighbouring words read different banks of shared memory."""
 
-
-class Overlaps(NamedTuple):
-    """`masks` and `summaries` as flat arrays from the given starts, with rows of `stride` candidates."""
-
-    masks: Any
-    mask_start: int
-    summaries: Any
-    summary_start: int
-    stride: int
+_WORD_SHIFT, _PLACE_SHIFT = 32, 48
 
 
-def summary_rows(candidates: int) -> int:
-    return 1 + -(-candidates // WORD**2)
+class Board(NamedTuple):
+    """A block's shared arrays. The first three have an entry for each candidate, at its `spot`."""
+
+    inner: Any
+    """The mask of the better candidates in its own word that overlap it."""
+    beaten: Any
+    """Whether a kept candidate outside its word overlaps it."""
+    waiting: Any
+    """The last round in which an undecided candidate outside its word overlapped it."""
+    kept: Any
+    """A bit for each candidate."""
+    dropped: Any
+    """The same, with one word to spare."""
 
 
-@device
-def note_earlier_keeper(overlaps: Overlaps, place: int) -> None:
-    cuda.atomic.or_(overlaps.summaries, overlaps.summary_start + place, np.uint32(1))
-
-
-@device
-def note_mask(overlaps: Overlaps, place: int, word: int, mask: int) -> None:
-    if mask:
-        overlaps.masks[overlaps.mask_start + word * overlaps.stride + place] = mask
-        entry = overlaps.summary_start + (1 + word // WORD) * overlaps.stride + place
-        cuda.atomic.or_(overlaps.summaries, entry, np.uint32(1 << word % WORD))
+def most_edges(candidates: int) -> int:
+    words = -(-candidates // WORD)
+    return WORD * words * (words - 1) // 2
 
 
 @device
-def _verdict(overlaps: Overlaps, place: int, kept: Any, dropped: Any) -> tuple[bool, bool]:
-    """Whether a kept candidate overlaps this one, and whether an undecided one does."""
-    beaten, waiting = int64(overlaps.summaries[overlaps.summary_start + place]), int64(0)
-    for entry in range(place // WORD**2 + 1):
-        words = int64(overlaps.summaries[overlaps.summary_start + (1 + entry) * overlaps.stride + place])
-        while words and not beaten:
-            word = entry * WORD + int64(cuda.ffs(np.uint32(words))) - 1
-            words &= words - 1
-            mask = int64(overlaps.masks[overlaps.mask_start + word * overlaps.stride + place])
-            beaten |= mask & int64(kept[word])
-            waiting |= mask & ~int64(dropped[word])
-    return beaten != 0, waiting != 0
+def spot(place: int) -> int:
+    return int64(uint32(place + place // WORD))
 
 
 @device
-def _write_detection(job: Job, image: int, slot: int, key: int) -> None:
-    slot += image * job.kept_room
-    box, job.kept_groups[slot] = candidate(job, image, key)
-    put_box(job.kept_boxes, 4 * slot, box)
-    row, cls = row_and_class(job, key)
-    job.rows[slot] = row
-    if job.head:
-        out, source = slot * (6 + job.nm), image * job.image_stride + row * job.row_stride
-        put_box(job.detections, out, corners(job, image, row))
-        job.detections[out + 4], job.detections[out + 5] = score_of(key), float32(cls)
-        weight = read(job, job.encoding, source + 4 * job.column_stride) if job.first_class == 5 else float32(1)
-        for extra in range(job.nm):
-            column = job.first_class + job.class_count + extra
-            job.detections[out + 6 + extra] = mul(read(job, job.encoding, source + column * job.column_stride), weight)
+def make_edge(place: int, word: int, mask: int) -> int:
+    return place << _PLACE_SHIFT | word << _WORD_SHIFT | mask
 
 
 @device
-def settle(job: Job, image: int, overlaps: Overlaps, keys: Any, start: int, count: int, kept_before: int) -> int:
-    """Decide `count` candidates from `keys[start]`, write out those kept, and return the image's new total."""
-    kept = cuda.shared.array(_WORDS, np.uint32)
-    dropped = cuda.shared.array(_WORDS, np.uint32)
-    now_kept = cuda.shared.array(_WORDS, np.uint32)
-    now_dropped = cuda.shared.array(_WORDS, np.uint32)
-    thread, words = int64(cuda.threadIdx.x), (count + WORD - 1) // WORD
-    for word in range(thread, words, THREADS):
-        kept[word] = dropped[word] = now_kept[word] = now_dropped[word] = 0
-    cuda.syncthreads()
+def set_up(board: Board, place: int, inner: int, beaten: bool) -> None:
+    """Call this for every place up to the end of the last word. Those past the candidates are beaten."""
+    board.inner[spot(place)], board.beaten[spot(place)], board.waiting[spot(place)] = inner, beaten, 0
 
-    unsettled = True
+
+@device
+def _follow(board: Board, edge: int, turn: int) -> bool:
+    """Tell the edge's candidate what is known of the others -> whether the edge may have more to tell later."""
+    place, word, mask = edge >> _PLACE_SHIFT & 0x7FFF, edge >> _WORD_SHIFT & 0xFFFF, edge & WHOLE_WORD
+    if int64(board.dropped[place // WORD]) >> place % WORD & 1:
+        return False
+    if mask & int64(board.kept[word]):
+        board.beaten[spot(place)] = True
+        return False
+    if mask & ~int64(board.dropped[word]):
+        board.waiting[spot(place)] = turn
+        return True
+    return False
+
+
+@device
+def _settle_word(board: Board, word: int, turn: int) -> bool:
+    """Decide, in order, each candidate of the word that can be -> whether all are decided."""
+    kept, dropped = board.kept[word], board.dropped[word]
+    if kept | dropped == WHOLE_WORD:
+        return True
+    first = spot(word * WORD)
+    for step in range(WORD):  # Free of branches, so that it unrolls and the loads do not wait for the verdicts.
+        better, bit = board.inner[first + step], uint32(1 << step)
+        beaten = (board.beaten[first + step] != 0) | (uint32(better & kept) != 0)
+        free = (board.waiting[first + step] != turn) & (uint32(better & ~dropped) == 0)
+        dropped = uint32(dropped | (bit if beaten else uint32(0)))
+        kept = uint32(kept | (bit if free & (not beaten) else uint32(0)))
+    board.kept[word], board.dropped[word] = kept, dropped
+    return kept | dropped == WHOLE_WORD
+
+
+@device
+def clear_verdicts(board: Board, count: int) -> None:
+    for word in range(int64(cuda.threadIdx.x), (count + WORD - 1) // WORD, int64(cuda.blockDim.x)):
+        board.kept[word] = board.dropped[word] = 0
+
+
+@device
+def settle(board: Board, count: int, edges: Any, start: int, edge_count: int, threads: int) -> None:
+    """Decide `count` candidates. Their edges begin at `edges[start]`, and are used up."""
+    thread, turn, unsettled = int64(cuda.threadIdx.x), int64(0), True
     while unsettled:
-        undecided = False
-        for place in range(thread, count, THREADS):
-            word, bit = place // WORD, np.uint32(1 << place % WORD)
-            if not (kept[word] | dropped[word]) & bit:
-                beaten, waiting = _verdict(overlaps, place, kept, dropped)
-                if beaten:
-                    cuda.atomic.or_(now_dropped, word, bit)
-                elif waiting:
-                    undecided = True
-                else:
-                    cuda.atomic.or_(now_kept, word, bit)
-        unsettled = cuda.syncthreads_or(np.int32(undecided)) != 0
-        for word in range(thread, words, THREADS):
-            kept[word], dropped[word] = now_kept[word], now_dropped[word]
+        turn += 1
+        # Each thread has every `threads`th edge, and closes up those that it still needs.
+        needed = thread
+        for first in range(thread, edge_count, 4 * threads):
+            for edge in four_items(edges, start, first, edge_count, threads):
+                if edge >= 0 and _follow(board, edge, turn):
+                    edges[start + needed] = edge
+                    needed += threads
+        edge_count = needed
         cuda.syncthreads()
+        undecided = False
+        for word in range(thread, (count + WORD - 1) // WORD, threads):
+            undecided |= not _settle_word(board, word, turn)
+        unsettled = cuda.syncthreads_or(np.int32(undecided)) != 0
 
-    total, counted = kept_before, int64(0)
-    for place in range(thread, count, THREADS):
-        while counted < place // WORD:
-            total += int64(cuda.popc(kept[counted]))
-            counted += 1
-        bits, own = int64(kept[counted]), 1 << place % WORD
-        slot = total + int64(cuda.popc(np.uint32(bits & (own - 1))))
+
+@device
+def keep(job: Job, image: int, board: Board, keys: Any, start: int, count: int, kept_before: int, indexed: bool) -> int:
+    """Append those of the `count` candidates from `keys[start]` that were kept, and return the image's new total."""
+    thread, threads, words = int64(cuda.threadIdx.x), int64(cuda.blockDim.x), (count + WORD - 1) // WORD
+    in_earlier_words = board.dropped  # Its work is done.
+    for word in range(thread, words + 1, threads):
+        total = uint32(0)
+        for earlier in range(word):
+            total = uint32(total + uint32(cuda.popc(board.kept[earlier])))
+        in_earlier_words[word] = total
+    cuda.syncthreads()
+    for place in range(thread, count, threads):
+        bits, own = int64(board.kept[place // WORD]), 1 << place % WORD
+        slot = kept_before + int64(in_earlier_words[place // WORD]) + int64(cuda.popc(uint32(bits & (own - 1))))
         if bits & own and slot < job.kept_room:
-            _write_detection(job, image, slot, keys[start + place])
-    for word in range(counted, words):
-        total += int64(cuda.popc(kept[word]))
-    return min(total, job.kept_room)
+            key, target = keys[start + place], image * job.kept_room + slot
+            plain, (box, group) = corners(job, image, key), candidate(job, image, key)
+            job.kept_keys[target], job.kept_groups[target] = key, group
+            put_box(job.kept_corners, target, plain)
+            put_box(job.kept_boxes, target, box)
+            if indexed:
+                grid.insert(job, image, slot, box, group)
+    return min(kept_before + int64(in_earlier_words[words]), job.kept_room)

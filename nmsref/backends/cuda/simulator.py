@@ -1,0 +1,94 @@
+"""A stand-in for the CUDA driver that runs kernels as Python, so that the host code is the same without a GPU."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nmsref.backends.cuda import lockstep
+from nmsref.backends.cuda.kernel import Kernel, parts, pointed_dtype
+
+SUCCESS = 0
+
+allocations: dict[int, np.ndarray] = {}
+"""The bytes that kernels may touch, by address."""
+
+
+def _rest_of_allocation(address: int) -> np.ndarray:
+    for start, memory in list(allocations.items()):
+        if start <= address < start + len(memory):
+            return memory[address - start :]
+    raise IndexError(f"address {address:#x} is in no allocation")
+
+
+def at(address: int, dtype: Any) -> np.ndarray:
+    return _rest_of_allocation(int(address))[: np.dtype(dtype).itemsize].view(dtype)
+
+
+def _argument(hint: Any, values: Iterator[Any], pointers: list[int]) -> Any:
+    """The next parameter. A pointer becomes an array that ends where the next one starts, so overruns are seen."""
+    if items := parts(hint):
+        return getattr(hint, "_make", tuple)([_argument(item, values, pointers) for item in items])
+    value = next(values)
+    if dtype := pointed_dtype(hint):
+        memory = _rest_of_allocation(value)
+        size = min([len(memory), *(other - value for other in pointers if other > value)])
+        return memory[: size - size % dtype.itemsize].view(dtype)
+    return np.float32(value) if hint is float else value
+
+
+class Driver:
+    """The part of `cuda.bindings.driver` that the backend calls. Each function returns a status, then its results."""
+
+    CUstream = int
+    _seeds = itertools.count()
+
+    def cuDeviceGet(self, index: int) -> tuple[int, int]:
+        return SUCCESS, index
+
+    def cuDevicePrimaryCtxRetain(self, device: int) -> tuple[int, int]:
+        return SUCCESS, 1
+
+    def cuCtxGetCurrent(self) -> tuple[int, int]:
+        return SUCCESS, 1
+
+    def cuCtxGetDevice(self) -> tuple[int, int]:
+        return SUCCESS, 0
+
+    def cuStreamSynchronize(self, stream: int) -> tuple[int]:
+        return (SUCCESS,)
+
+    def cuMemAlloc(self, size: int) -> tuple[int, int]:
+        memory = np.full(size, lockstep.RUBBISH, np.uint8)
+        allocations[memory.ctypes.data] = memory
+        return SUCCESS, memory.ctypes.data
+
+    def cuMemHostAlloc(self, size: int, flags: int) -> tuple[int, int]:
+        return self.cuMemAlloc(size)
+
+    def cuMemFree(self, address: int) -> tuple[int]:
+        del allocations[address]
+        return (SUCCESS,)
+
+    def cuMemcpy(self, target: int, source: int, size: int) -> tuple[int]:
+        ctypes.memmove(target, source, size)
+        return (SUCCESS,)
+
+    def cuMemsetD8Async(self, target: int, value: int, size: int, stream: int) -> tuple[int]:
+        _rest_of_allocation(target)[:size] = value
+        return (SUCCESS,)
+
+    def cuLaunchKernel(self, kernel: Kernel, *arguments: Any) -> tuple[int]:
+        *grid, threads, _, _, _, _, _, extra = arguments
+        _, buffer, _, size, _ = (ctypes.c_uint64 * 5).from_address(extra)
+        values = kernel.parameters.unpack(ctypes.string_at(buffer, ctypes.c_size_t.from_address(size).value))
+        hints = [item for hint in kernel.hints for item in parts(hint) or [hint]]
+        pointers = [value for value, hint in zip(values, hints, strict=False) if pointed_dtype(hint)]
+        remaining = iter(values)
+        unpacked = [_argument(hint, remaining, pointers) for hint in kernel.hints]
+        lockstep.launch(lambda: kernel.function(*unpacked), tuple(grid), threads, seed=next(self._seeds))
+        return (SUCCESS,)
