@@ -14,7 +14,7 @@ if not find_spec("numba_cuda") or numba.config.ENABLE_CUDASIM:
 from cuda.bindings import nvjitlink
 from numba import cuda
 
-from nmsref.backends.cuda import catalogue, source, target
+from nmsref.backends.cuda import catalogue, compiler, source
 from nmsref.backends.cuda.select import select_kernel
 
 ROUNDS_DIFFERENTLY = r"mul\.f32|fma\.\w+\.f32|\.approx|\.ftz|min\.f32|max\.f32"
@@ -37,7 +37,7 @@ def decodes(kernel):
 @pytest.mark.parametrize(("capability", "kernel"), CASES, ids=lambda value: getattr(value, "name", str(value)))
 def test_it_compiles_rounds_exactly_and_fits(monkeypatch, capability, kernel):
     monkeypatch.setattr(cuda.dispatcher, "get_current_device", lambda: SimpleNamespace(compute_capability=capability))
-    with target.lending_row_stack():
+    with compiler.lending_row_stack():
         ptx, _ = cuda.compile_ptx(kernel.function, kernel.signature, cc=capability, launch_bounds=(kernel.threads, 1))
     assert re.findall(ROUNDS_DIFFERENTLY, ptx) == []
     assert decodes(kernel) or re.findall(DOUBLE_PRECISION, ptx) == []
@@ -60,6 +60,6 @@ def test_it_compiles_rounds_exactly_and_fits(monkeypatch, capability, kernel):
 
 def test_row_stack_is_lent_only_while_compiling(monkeypatch):
     monkeypatch.delattr(np, "row_stack", raising=False)
-    with target.lending_row_stack():
-        assert np.row_stack([[1], [2]]).tolist() == [[1], [2]]
+    with compiler.lending_row_stack():
+        assert vars(np)["row_stack"]([[1], [2]]).tolist() == [[1], [2]]
     assert not hasattr(np, "row_stack")

@@ -9,7 +9,15 @@ from typing import Annotated, Any
 import numpy as np
 
 from nmsref.backends.cuda.kernel import Repeated, kernel
-from nmsref.backends.cuda.target import THREADS, at, cuda, int64
+from nmsref.backends.cuda.target import (
+    THREADS,
+    at,
+    cuda,
+    int64,
+    own_block,
+    own_thread,
+    steps,
+)
 
 LINE_WORDS = 16
 LINES = 16
@@ -25,11 +33,11 @@ Page = Annotated[Any, Repeated(Annotated[Any, Repeated(int, LINE_WORDS)], LINES)
 @kernel(THREADS)
 def begin(cleared: int, cleared_words: int, target: int, words: int, page: Page) -> None:
     """Clear words from the address `cleared`, and store the first `words` of `page` at the address `target`."""
-    thread, block = int64(cuda.threadIdx.x), int64(cuda.blockIdx.x)
+    thread, block = own_thread(), own_block()
     if block == 0 and thread % _SPACING == 0:
-        for line in range(thread // _SPACING, (words + LINE_WORDS - 1) // LINE_WORDS, THREADS // _SPACING):
+        for line in steps(thread // _SPACING, (words + LINE_WORDS - 1) // LINE_WORDS, THREADS // _SPACING):
             values = page[line]
-            for word in range(LINE_WORDS):
+            for word in steps(LINE_WORDS):
                 at(target + 8 * (LINE_WORDS * line + word), np.int64)[0] = values[word]
-    for word in range(block * THREADS + thread, cleared_words, int64(cuda.gridDim.x) * THREADS):
+    for word in steps(block * THREADS + thread, cleared_words, int64(cuda.gridDim.x) * THREADS):
         at(cleared + 8 * word, np.int64)[0] = 0

@@ -17,12 +17,25 @@ from nmsref.backends.cuda.job import (
     set_counter,
 )
 from nmsref.backends.cuda.kernel import kernel
-from nmsref.backends.cuda.settle import PITCH, Board, clear_verdicts, keep, make_edge, set_up, settle
-from nmsref.backends.cuda.target import CHUNK, LIGHT_THREADS, MOST_THREADS, SLICES, WORD, cuda, device, int64
+from nmsref.backends.cuda.settle import Board, clear_verdicts, keep, make_edge, set_up, settle, words_for
+from nmsref.backends.cuda.target import (
+    CHUNK,
+    LIGHT_THREADS,
+    MOST_THREADS,
+    SLICES,
+    WORD,
+    cuda,
+    device,
+    int64,
+    own_block,
+    own_image,
+    own_share,
+    own_thread,
+    steps,
+)
 
 _WORDS = CHUNK // WORD
 _WORDS_AND_ONE = _WORDS + 1
-_SPOTS = _WORDS * PITCH
 _STAGE_CORNERS = 4 * LIGHT_THREADS
 _STAGE_EDGES = LIGHT_THREADS // WORD * LIGHT_THREADS
 
@@ -41,8 +54,8 @@ def compare_chunk(job: Job, start: int) -> None:
     edges = cuda.shared.array(_STAGE_EDGES, np.int64)
     edge_count = cuda.shared.array(1, np.int32)
     first_edge = cuda.shared.array(1, np.int64)
-    image, block, own_slice = int64(cuda.blockIdx.z), int64(cuda.blockIdx.x), int64(cuda.blockIdx.y)
-    thread, size, kept = int64(cuda.threadIdx.x), _chunk_size(job, image, start), counter(job, image, KEPT)
+    image, block, own_slice = own_image(), own_block(), own_share()
+    thread, size, kept = own_thread(), _chunk_size(job, image, start), counter(job, image, KEPT)
     if block * LIGHT_THREADS >= size or (own_slice > block and not kept):
         return
     place, keys = block * LIGHT_THREADS + thread, image * job.ranked_room + start
@@ -52,13 +65,13 @@ def compare_chunk(job: Job, start: int) -> None:
         job.beaten[image * job.chunk_room + place] = True
 
     # The better candidates pass through shared memory in stages, and so do the edges on their way out.
-    for first in range(own_slice * LIGHT_THREADS, block * LIGHT_THREADS + 1, SLICES * LIGHT_THREADS):
+    for first in steps(own_slice * LIGHT_THREADS, block * LIGHT_THREADS + 1, SLICES * LIGHT_THREADS):
         other, groups[thread] = candidate(job, image, job.ranked[keys + min(first + thread, size - 1)])
         put_box(boxes, thread, other)
         if thread == 0:
             edge_count[0] = 0
         cuda.syncthreads()
-        for offset in range(0, LIGHT_THREADS if place < size and not beaten else 0, WORD):
+        for offset in steps(0, LIGHT_THREADS if place < size and not beaten else 0, WORD):
             word = (first + offset) // WORD
             mask = overlapping(job, box, group, boxes, groups, offset, place - word * WORD, job.settings.iou_thres)
             if word == place // WORD:
@@ -70,31 +83,33 @@ def compare_chunk(job: Job, start: int) -> None:
         if thread == 0 and count:
             first_edge[0] = image * job.edge_room + add_to_counter(job, image, EDGES, count)
         cuda.syncthreads()
-        for edge in range(thread, count, LIGHT_THREADS):
+        for edge in steps(thread, count, LIGHT_THREADS):
             job.edges[first_edge[0] + edge] = edges[edge]
 
 
 @kernel(MOST_THREADS)
 def settle_chunk(job: Job, start: int) -> None:
     board = Board(
-        cuda.shared.array(_SPOTS, np.uint32),
-        cuda.shared.array(_SPOTS, np.uint8),
-        cuda.shared.array(_SPOTS, np.uint8),
+        cuda.shared.array(CHUNK, np.uint32),
+        cuda.shared.array(CHUNK, np.uint8),
+        cuda.shared.array(CHUNK, np.uint8),
         cuda.shared.array(_WORDS, np.uint32),
         cuda.shared.array(_WORDS_AND_ONE, np.uint32),
     )
-    image, thread = int64(cuda.blockIdx.z), int64(cuda.threadIdx.x)
+    image, thread = own_image(), own_thread()
     size, kept, edge_count = _chunk_size(job, image, start), counter(job, image, KEPT), counter(job, image, EDGES)
     if size > 0:
         more_follow = job.cell_count > 0 and start + size < counter(job, image, RANKED)
-        for place in range(thread, (size + WORD - 1) // WORD * WORD, MOST_THREADS):
+        for place in steps(thread, words_for(size) * WORD, MOST_THREADS):
             entry = image * job.chunk_room + place
             set_up(board, place, job.inner[entry], place >= size or job.beaten[entry] != 0)
             job.beaten[entry] = False
-        clear_verdicts(board, size)
+        clear_verdicts(board, size, MOST_THREADS)
         cuda.syncthreads()
         settle(board, size, job.edges, image * job.edge_room, edge_count, MOST_THREADS)
-        kept = keep(job, image, board, job.ranked, image * job.ranked_room + start, size, kept, more_follow)
+        kept = keep(
+            job, image, board, job.ranked, image * job.ranked_room + start, size, kept, MOST_THREADS, more_follow
+        )
     if thread == 0 and (size > 0 or start == 0):
         set_counter(job, image, EDGES, 0)
         report(job, image, kept)

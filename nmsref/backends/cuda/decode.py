@@ -9,6 +9,7 @@ from nmsref.backends.cuda.source import (
     BOX,
     EXTRAS,
     FIRST_ANCHOR,
+    MIXED,
     OBJECTNESS,
     STRIDE,
     XY_SCALE,
@@ -18,7 +19,16 @@ from nmsref.backends.cuda.source import (
     level_word,
     read,
 )
-from nmsref.backends.cuda.target import device, exp64, float32, float64, int64, mul64
+from nmsref.backends.cuda.target import (
+    device,
+    divide,
+    exp64,
+    float32,
+    float64,
+    int64,
+    mul64,
+    steps,
+)
 from nmsref.backends.overlap import larger, mul
 from nmsref.heads.reading import BoxForm
 
@@ -52,9 +62,9 @@ def _four(source: Channels, first: int, step: int) -> Box:
 
 
 @device
-def given_corners(job: Job, cell: Cell) -> Box:
+def given_corners(job: Job, cell: Cell, encoding: int) -> Box:
     """For boxes that are not on a grid."""
-    values, unit_x, unit_y = _four(channels(job, cell, BOX), 0, 1), job.settings.unit_x, job.settings.unit_y
+    values, unit_x, unit_y = _four(channels(job, cell, BOX, encoding), 0, 1), job.settings.unit_x, job.settings.unit_y
     box = mul(values[0], unit_x), mul(values[1], unit_y), mul(values[2], unit_x), mul(values[3], unit_y)
     return box if job.settings.form == CORNERS else _from_centre(box[0], box[1], box[2], box[3])
 
@@ -86,16 +96,16 @@ def _add_bin(sums: tuple[Any, Any], value: Any, largest: Any, number: int) -> tu
 
 @device
 def _distances(source: Channels) -> Box:
-    """To the left, top, right and bottom. The four go side by side, so that their loads and their arithmetic overlap."""
-    bins = source.size // 4
+    """To the left, top, right and bottom. The four go side by side, so that their loads and arithmetic overlap."""
+    bins = source.size >> 2
     top = _four(source, 0, bins)
     if bins == 1:
         return float64(top[0]), float64(top[1]), float64(top[2]), float64(top[3])
-    for number in range(1, bins):  # If a value is NaN, so is its side, whatever the largest is taken to be.
+    for number in steps(1, bins):  # If a value is NaN, so is its side, whatever the largest is taken to be.
         t = _four(source, number, bins)
         top = larger(t[0], top[0]), larger(t[1], top[1]), larger(t[2], top[2]), larger(t[3], top[3])
     left = up = right = down = float64(0), float64(0)
-    for number in range(bins):
+    for number in steps(bins):
         t = _four(source, number, bins)
         left, up = _add_bin(left, t[0], top[0], number), _add_bin(up, t[1], top[1], number)
         right, down = _add_bin(right, t[2], top[2], number), _add_bin(down, t[3], top[3], number)
@@ -103,11 +113,11 @@ def _distances(source: Channels) -> Box:
 
 
 @device
-def decoded_corners(job: Job, cell: Cell) -> Box:
+def decoded_corners(job: Job, cell: Cell, encoding: int) -> Box:
     """For any form of box."""
     if job.settings.form <= CORNERS:
-        return given_corners(job, cell)
-    source = channels(job, cell, BOX)
+        return given_corners(job, cell, encoding)
+    source = channels(job, cell, BOX, encoding)
     if job.settings.form == SIDES:
         left, up, right, down = _distances(source)
         x, y, stride = cell.x + 0.5, cell.y + 0.5, float64(level_word(job, cell.level, STRIDE))
@@ -120,9 +130,9 @@ def decoded_corners(job: Job, cell: Cell) -> Box:
 
 @device
 def extra(job: Job, cell: Cell, number: int) -> Any:
-    settings, value = job.settings, read(channels(job, cell, EXTRAS), number)
+    settings, value = job.settings, read(channels(job, cell, EXTRAS, MIXED), number)
     if settings.keypoint_size:
-        axis = number % settings.keypoint_size
+        axis = divide(number, settings.keypoint_size)[1]
         if axis == 2:
             value = as_score(value, settings.keypoint_logits != 0)
         elif settings.form <= CORNERS:
@@ -132,5 +142,5 @@ def extra(job: Job, cell: Cell, number: int) -> Any:
             in_cells = mul64(float64(value), float64(settings.keypoint_gain)) + origin
             value = float32(mul64(in_cells, float64(level_word(job, cell.level, STRIDE))))
     if settings.weighted_extras:
-        value = mul(value, as_score(read(channels(job, cell, OBJECTNESS), 0), settings.logits != 0))
+        value = mul(value, as_score(read(channels(job, cell, OBJECTNESS, MIXED), 0), settings.logits != 0))
     return value

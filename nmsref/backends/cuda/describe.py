@@ -57,7 +57,8 @@ def settings_for(reading: Reading, options: Options, weighted_extras: bool) -> S
 
 def source_for(reading: Reading, options: Options, placements: Sequence[Placement]) -> Source:
     levels = reading.levels
-    encodings = {placements[level.scores.output].encoding for level in levels}
+    fields = [field for level in levels for field in (level.box, level.objectness, level.scores) if field]
+    encodings = {placements[field.output].encoding for field in fields}
     encoding = encodings.pop() if len(encodings) == 1 else MIXED
     select = select_finished if reading.finished else select_kernel(encoding, reading.on_grid or reading.logits)
 

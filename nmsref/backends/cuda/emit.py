@@ -8,7 +8,19 @@ from nmsref.backends.cuda.decode import extra
 from nmsref.backends.cuda.job import BAD_CLASSES, KEPT, Job, box_at, counter, row_and_class, score_of
 from nmsref.backends.cuda.kernel import Repeated, kernel
 from nmsref.backends.cuda.source import cell_of
-from nmsref.backends.cuda.target import IMAGES_AT_ONCE, LIGHT_THREADS, at, cuda, device, float32, int64
+from nmsref.backends.cuda.target import (
+    IMAGES_AT_ONCE,
+    LIGHT_THREADS,
+    at,
+    device,
+    divide,
+    float32,
+    int64,
+    own_block,
+    own_image,
+    own_thread,
+    steps,
+)
 
 FRAME_FLOATS = 6
 """As in `Frame`: height, width, gain_x, gain_y, pad_x, pad_y."""
@@ -47,8 +59,9 @@ def _restored(job: Job, frame: int, axis: int, value: Any) -> Any:
 @device
 def _own_task(job: Job) -> tuple[int, int]:
     """A detection, and a part of it: -1 for the first six columns, or else an extra."""
-    task, parts = int64(cuda.blockIdx.x) * LIGHT_THREADS + cuda.threadIdx.x, job.settings.nm + 1
-    return task // parts, task % parts - 1
+    task, parts = own_block() * LIGHT_THREADS + own_thread(), job.settings.nm + 1
+    slot, part = divide(task, parts)
+    return slot, part - 1
 
 
 @device
@@ -57,8 +70,9 @@ def _write(job: Job, image: int, slot: int, part: int, frame_count: int, arrays:
     row, cls = row_and_class(job, key)
     if part >= 0:
         value = extra(job, cell_of(job, image, row), part)
-        if job.settings.keypoint_size and part % job.settings.keypoint_size < 2:
-            value = _restored(job, frame, part % job.settings.keypoint_size, value)
+        axis = divide(part, job.settings.keypoint_size)[1] if job.settings.keypoint_size else 2
+        if axis < 2:
+            value = _restored(job, frame, axis, value)
         if arrays.scores:
             _put(arrays.extras, slot * nm + part, value)
         else:
@@ -69,7 +83,7 @@ def _write(job: Job, image: int, slot: int, part: int, frame_count: int, arrays:
         at(arrays.rows + 8 * slot, np.int64)[0] = row
     if arrays.table:
         box, first = box_at(job.kept_corners, image * job.kept_room + slot), slot * (4 if arrays.scores else 6 + nm)
-        for corner in range(4):
+        for corner in steps(4):
             _put(arrays.table, first + corner, _restored(job, frame, corner % 2, box[corner]))
         if arrays.scores:
             _put(arrays.scores, slot, score_of(key))
@@ -82,15 +96,15 @@ def _write(job: Job, image: int, slot: int, part: int, frame_count: int, arrays:
 @kernel(LIGHT_THREADS)
 def emit(job: Job, frame_count: int, first_image: int, arrays: ArraysOfImages) -> None:
     """Into arrays that the host has made to fit."""
-    image, (slot, part) = first_image + cuda.blockIdx.z, _own_task(job)
+    image, (slot, part) = first_image + own_image(), _own_task(job)
     if slot < counter(job, image, KEPT):
-        _write(job, image, slot, part, frame_count, arrays[cuda.blockIdx.z])
+        _write(job, image, slot, part, frame_count, arrays[own_image()])
 
 
 @kernel(LIGHT_THREADS)
 def emit_padded(job: Job, frame_count: int, detections: int, counts: int) -> None:
     """Into `max_det` rows for each image. An image with a row that names no class gets none, and a count of -1."""
-    image, (slot, part), width = int64(cuda.blockIdx.z), _own_task(job), 6 + job.settings.nm
+    image, (slot, part), width = own_image(), _own_task(job), 6 + job.settings.nm
     kept = -1 if counter(job, image, BAD_CLASSES) else counter(job, image, KEPT)
     table, none = detections + 4 * image * job.settings.max_det * width, int64(0)
     if slot == 0 and part < 0:
@@ -98,5 +112,5 @@ def emit_padded(job: Job, frame_count: int, detections: int, counts: int) -> Non
     if slot < kept:
         _write(job, image, slot, part, frame_count, Arrays(none, table, none, none, none))
     elif slot < job.settings.max_det:
-        for column in range(0 if part < 0 else 6 + part, 7 + part):
+        for column in steps(0 if part < 0 else 6 + part, 7 + part):
             _put(table, slot * width + column, float32(0))

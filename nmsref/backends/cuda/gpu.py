@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from nmsref.backends.cuda import health, target
+from nmsref.backends.cuda import health
 from nmsref.backends.cuda.kernel import Kernel
 from nmsref.backends.cuda.target import SIMULATED, driver
 from nmsref.errors import BackendError
@@ -18,7 +18,6 @@ T = TypeVar("T")
 Grid = tuple[int, int, int]
 
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2
-_Extra: Any = ctypes.c_char_p * 5
 _PORTABLE_AND_MAPPED = 1 | 2
 _LEAST_MAILBOX = 256
 _loading = threading.Lock()
@@ -39,29 +38,48 @@ def _failure(function: Callable[..., Any], status: Any) -> BackendError:
     return BackendError(message)
 
 
-class Launch(NamedTuple):
-    """All that the driver needs but the stream."""
+class Parameters:
+    """A buffer of packed parameters, as the driver takes it. The driver copies it during the launch."""
 
-    arguments: tuple[Any, ...]
-    extra: int
-    """The address of the list that leads to the packed parameters."""
-    keep_alive: Any
+    def __init__(self, size: int) -> None:
+        self.bytes = memoryview(ctypes.create_string_buffer(size)).cast("B")
+        self._size = ctypes.c_size_t(size)
+        buffer, size_address = ctypes.addressof(self.bytes.obj), ctypes.addressof(self._size)  # type: ignore[arg-type]
+        self._list = (ctypes.c_size_t * 5)(_BUFFER_POINTER, buffer, _BUFFER_SIZE, size_address, 0)
+        self.address = ctypes.addressof(self._list)
 
 
-class Function(NamedTuple):
-    """A kernel that is loaded on one GPU."""
+class _ThreadsParameters(Parameters, threading.local):
+    """Each thread has its own."""
 
-    handle: Any
-    threads: int
-    size: int
-    """Of the parameters, in bytes."""
-    packed_size: bytes
-    keep_alive: Any
 
-    def launch(self, grid: Grid, parameters: bytes) -> Launch:
-        """Parameters that are left out at the end are 0."""
-        extra = _Extra(_BUFFER_POINTER, parameters.ljust(self.size, b"\0"), _BUFFER_SIZE, self.packed_size, None)
-        return Launch((self.handle, *grid, self.threads, 1, 1, 0), ctypes.addressof(extra), extra)
+Launch = tuple[Any, Grid, int, Parameters]
+"""A launch that never changes: the function's handle, the grid, the threads and the parameters."""
+
+
+class Function:
+    """A kernel that is loaded on the current GPU."""
+
+    def __init__(self, kernel: Kernel, gpu_index: int) -> None:
+        self._handle: Any = kernel
+        if not SIMULATED:
+            from nmsref.backends.cuda.compiler import load
+
+            number, self._loaded = load(kernel.function, kernel.signature, kernel.threads, (gpu_index, kernel.variant))
+            self._handle = driver.CUfunction(number)
+        self._threads, self._size = kernel.threads, kernel.parameters.size
+        self._parameters = _ThreadsParameters(self._size)
+
+    def prepare(self, grid: Grid, packed: bytes) -> Launch:
+        parameters = Parameters(self._size)
+        parameters.bytes[:] = packed
+        return self._handle, grid, self._threads, parameters
+
+    def launch(self, grid: Grid, packed: bytes, stream: Any) -> None:
+        """`packed` may stop short of parameters that the kernel will not use."""
+        parameters = self._parameters
+        parameters.bytes[: len(packed)] = packed
+        queue([(self._handle, grid, self._threads, parameters)], stream)
 
 
 class Mailbox(NamedTuple):
@@ -72,13 +90,14 @@ class Mailbox(NamedTuple):
 
 
 def queue(launches: Iterable[Launch], stream: Any) -> None:
-    for arguments, extra, _ in launches:
-        if status := driver.cuLaunchKernel(*arguments, stream, 0, extra)[0]:
+    for handle, (x, y, z), threads, parameters in launches:
+        if status := driver.cuLaunchKernel(handle, x, y, z, threads, 1, 1, 0, stream, 0, parameters.address)[0]:
             raise _failure(driver.cuLaunchKernel, status)
 
 
 def wait(stream: Any) -> None:
-    call(driver.cuStreamSynchronize, stream)
+    if status := driver.cuStreamSynchronize(stream)[0]:
+        raise _failure(driver.cuStreamSynchronize, status)
 
 
 class Gpu:
@@ -105,20 +124,12 @@ class Gpu:
         if kernel not in self._functions:
             with _loading:
                 if kernel not in self._functions:
-                    self._functions[kernel] = self._load(kernel)
+                    self._functions[kernel] = Function(kernel, self.index)
         return self._functions[kernel]
-
-    def _load(self, kernel: Kernel) -> Function:
-        handle, loaded = kernel, None
-        if not SIMULATED:
-            variant = self.index, kernel.variant
-            handle, loaded = target.load(kernel.function, kernel.signature, kernel.threads, variant)
-        size = kernel.parameters.size
-        return Function(handle, kernel.threads, size, bytes(ctypes.c_size_t(size)), loaded)
 
     def borrow_mailbox(self, words: int) -> Mailbox:
         """One that no other call is using."""
-        words = max(_LEAST_MAILBOX, 1 << (words - 1).bit_length())
+        words = _LEAST_MAILBOX if words <= _LEAST_MAILBOX else 1 << (words - 1).bit_length()
         try:
             return self._spare_mailboxes[words].pop()
         except IndexError:

@@ -25,7 +25,18 @@ from nmsref.backends.cuda.job import (
     overlaps_kept,
     raise_counter,
 )
-from nmsref.backends.cuda.target import LINK_COST, SLICES, as_array, cuda, device, float32, floor32, int64
+from nmsref.backends.cuda.target import (
+    LINK_COST,
+    SLICES,
+    as_array,
+    cuda,
+    device,
+    divide,
+    float32,
+    floor32,
+    int64,
+    steps,
+)
 from nmsref.backends.overlap import IOS, area, mul, overlap
 
 TOP_LEVEL = 127
@@ -133,15 +144,16 @@ def is_beaten(job: Job, image: int, box: Box, group: int, kept: int, own_slice: 
 
     # Where the lists are long, or a box covers very many cells, it is quicker to look at every detection.
     indexed, seen = counter(job, image, LONGEST_CELL) * LINK_COST < kept, int64(0)
-    for x_level in range(x_lowest, x_highest + 1):
+    for x_level in steps(x_lowest, x_highest + 1):
         first_column, columns = _cells_in_reach(box[0], box[2], x_level, share)
-        for y_level in range(y_lowest, y_highest + 1):
+        for y_level in steps(y_lowest, y_highest + 1):
             first_row, rows = _cells_in_reach(box[1], box[3], y_level, share)
             if not indexed or columns * rows > max(kept, 64) - seen:
                 return overlaps_kept(job, image, box, group, kept, own_slice, SLICES)
-            for cell in range((own_slice - seen) % SLICES, columns * rows, SLICES):
-                column, row = first_column + cell % columns, first_row + cell // columns
-                if _cell_overlaps(job, image, box, group, _entry(job, image, group, x_level, y_level, column, row)):
+            for cell in steps((own_slice - seen) % SLICES, columns * rows, SLICES):
+                down, across = divide(cell, columns)
+                entry = _entry(job, image, group, x_level, y_level, first_column + across, first_row + down)
+                if _cell_overlaps(job, image, box, group, entry):
                     return True
             seen += columns * rows
     return False

@@ -9,7 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nmsref.backends.cuda.kernel import Doubles, Flags, Floats, Int32s, Int64s, Words
-from nmsref.backends.cuda.target import WORD, as_array, at, cuda, device, float32, int64, uint32
+from nmsref.backends.cuda.target import (
+    WORD,
+    as_array,
+    at,
+    cuda,
+    device,
+    divide,
+    float32,
+    int64,
+    steps,
+    uint32,
+)
 from nmsref.backends.overlap import IOU, mul, overlap
 
 INDEX_BITS = 31
@@ -169,13 +180,12 @@ def score_of(key: int) -> Any:
 @device
 def lowest_bit(mask: int) -> int:
     """The place of the lowest bit that is set among the first 32."""
-    return int64(cuda.ffs(uint32(mask))) - 1
+    return int64((cuda.ffs(uint32(mask)) - 1) & 31)
 
 
 @device
 def row_and_class(job: Job, key: int) -> tuple[int, int]:
-    row = int64(uint32(key & INDEX_MASK) // uint32(job.settings.class_count))
-    return row, (key & INDEX_MASK) - row * job.settings.class_count
+    return divide(key & INDEX_MASK, job.settings.class_count)
 
 
 @device
@@ -216,24 +226,24 @@ def overlapping(job: Job, box: Box, group: int, boxes: Any, groups: Any, start: 
     if count <= 0:
         return int64(0)
     # Most pairs are apart. Finding the others takes no branch, so the loop unrolls and its loads overlap.
-    near, start = uint32(0), int64(uint32(start))  # Numba then knows that no index is negative.
-    for step in range(WORD):
+    near = uint32(0)
+    for step in steps(WORD):
         other = box_at(boxes, start + step)
         touches = (box[0] < other[2]) & (other[0] < box[2]) & (box[1] < other[3]) & (other[1] < box[3])
         near = uint32(near | uint32(touches & (groups[start + step] == group)) << uint32(step))
-    hits = waiting = int64(near) & ((1 << min(count, WORD)) - 1)
+    hits = waiting = uint32(int64(near) & ((1 << min(count, WORD)) - 1))
     while waiting:
         step = lowest_bit(waiting)
-        waiting &= waiting - 1
+        waiting = uint32(waiting & (waiting - uint32(1)))
         if not overlap(job.settings.measure, box, box_at(boxes, start + step)) > threshold:
-            hits ^= 1 << step
-    return hits
+            hits = uint32(hits ^ uint32(1) << uint32(step))
+    return int64(hits)
 
 
 @device
 def overlaps_kept(job: Job, image: int, box: Box, group: int, kept: int, share: int, shares: int) -> bool:
     """Whether one of the first `kept` detections suppresses `box`. Of `shares` threads, each looks at its own words."""
-    for first in range(share * WORD, kept, shares * WORD):
+    for first in steps(share * WORD, kept, shares * WORD):
         start = image * job.kept_room + first
         if overlapping(job, box, group, job.kept_boxes, job.kept_groups, start, kept - first, job.settings.iou_thres):
             return True

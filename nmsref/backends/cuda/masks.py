@@ -6,8 +6,21 @@ import numpy as np
 
 from nmsref.backends.cuda.job import Job
 from nmsref.backends.cuda.kernel import kernel
-from nmsref.backends.cuda.source import BOX, Cell, channels, read
-from nmsref.backends.cuda.target import LIGHT_THREADS, at, cuda, device, float32, floor32, int64
+from nmsref.backends.cuda.source import BOX, MIXED, Cell, channels, read
+from nmsref.backends.cuda.target import (
+    LIGHT_THREADS,
+    at,
+    cuda,
+    device,
+    divide,
+    float32,
+    floor32,
+    int64,
+    own_block,
+    own_share,
+    own_thread,
+    steps,
+)
 from nmsref.backends.overlap import larger, mul, smaller
 from nmsref.heads.resize import Axis, Sampling
 
@@ -39,7 +52,7 @@ def _ceiling(value: Any, limit: int) -> int:
 @device
 def _pixels(arrays: MaskArrays, axis: int, limit: int) -> tuple[int, int]:
     """The first pixel in this block's box, along x (axis 0) or y, and how many there are."""
-    first = 4 * int64(cuda.blockIdx.x) + axis
+    first = 4 * own_block() + axis
     low, high = _float(arrays.boxes, first), _float(arrays.boxes, first + 2)
     return _ceiling(low, limit), _ceiling(high, limit) - _ceiling(low, limit) if low < high else int64(0)
 
@@ -60,14 +73,14 @@ def _cells(axis: Axis, first: int, count: int) -> tuple[int, int]:
 
 
 @device
-def _own_share() -> tuple[int, int]:
+def _own_places() -> tuple[int, int]:
     """This thread's first place in a window, and the step to its next."""
-    return int64(cuda.blockIdx.y) * LIGHT_THREADS + cuda.threadIdx.x, int64(cuda.gridDim.y) * LIGHT_THREADS
+    return own_share() * LIGHT_THREADS + own_thread(), int64(cuda.gridDim.y) * LIGHT_THREADS
 
 
 @device
 def _cell_index(sampling: Sampling, y: int, x: int) -> int:
-    return (int64(cuda.blockIdx.x) * (sampling.zoom_y.last + 1) + y) * (sampling.zoom_x.last + 1) + x
+    return (own_block() * (sampling.zoom_y.last + 1) + y) * (sampling.zoom_x.last + 1) + x
 
 
 @kernel(LIGHT_THREADS)
@@ -76,12 +89,13 @@ def mask_logits(job: Job, arrays: MaskArrays, sampling: Sampling) -> None:
     (left, width), (top, height) = _cells(sampling.x, left, width), _cells(sampling.y, top, height)
     if sampling.zoom > 1:
         (left, width), (top, height) = _cells(sampling.zoom_x, left, width), _cells(sampling.zoom_y, top, height)
-    first, step = _own_share()
-    for place in range(first, width * height, step):
-        y, x, total = top + place // width, left + place % width, float32(0)
-        prototypes = channels(job, Cell(job.settings.level_count, arrays.image, int64(0), y, x), BOX)
-        for channel in range(prototypes.size):
-            coefficient = _float(arrays.coefficients, int64(cuda.blockIdx.x) * prototypes.size + channel)
+    first, step = _own_places()
+    for place in steps(first, width * height, step):
+        down, across = divide(place, width)
+        y, x, total = top + down, left + across, float32(0)
+        prototypes = channels(job, Cell(job.settings.level_count, arrays.image, int64(0), y, x), BOX, MIXED)
+        for channel in steps(prototypes.size):
+            coefficient = _float(arrays.coefficients, own_block() * prototypes.size + channel)
             total += mul(coefficient, read(prototypes, channel))
         at(arrays.logits + 4 * _cell_index(sampling, y, x), np.float32)[0] = total
 
@@ -105,10 +119,11 @@ def _zoomed_logit(arrays: MaskArrays, sampling: Sampling, y: int, x: int) -> Any
 @kernel(LIGHT_THREADS)
 def paint_masks(job: Job, arrays: MaskArrays, sampling: Sampling) -> None:
     (first_x, width), (first_y, height) = _pixels(arrays, 0, sampling.x.pixels), _pixels(arrays, 1, sampling.y.pixels)
-    mask = arrays.masks + int64(cuda.blockIdx.x) * sampling.y.pixels * sampling.x.pixels
-    first, step = _own_share()
-    for place in range(first, width * height, step):
-        y, x = first_y + place // width, first_x + place % width
+    mask = arrays.masks + own_block() * sampling.y.pixels * sampling.x.pixels
+    first, step = _own_places()
+    for place in steps(first, width * height, step):
+        y, x = divide(place, width)
+        y, x = first_y + y, first_x + x
         (top, bottom, down), (left, right, across) = _neighbours(sampling.y, y), _neighbours(sampling.x, x)
         above = _blend(_zoomed_logit(arrays, sampling, top, left), _zoomed_logit(arrays, sampling, top, right), across)
         below = _blend(

@@ -11,6 +11,7 @@ import sys
 import weakref
 from collections.abc import Sequence
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,9 @@ class HostMemory:
 
     def empty(self, shape: Shape, dtype: str) -> Any:
         return Allocation(self.gpu, shape, dtype)
+
+    def scratch(self, size: int) -> Any:
+        return self.empty((size,), "uint8")
 
     def empties(self, counts: list[int], row: Shape, dtype: str) -> list[Any]:
         """An array of each of `counts` rows. None shares memory with another."""
@@ -97,25 +101,32 @@ class TorchMemory(DeviceMemory):
     def __init__(self, index: int) -> None:
         super().__init__(index)
         self._torch = torch = sys.modules["torch"]
-        self._device = torch.device("cuda", index)
-        self._dtypes = {name: getattr(torch, name) for name in ("uint8", "bool", "int64", "float32")}
+        # This way to allocate takes 2 µs where `torch.empty` takes 3.4, and a batch needs it for each image.
+        self._new = {
+            name: torch.empty(0, dtype=getattr(torch, name), device=self._device(index)).new_empty
+            for name in ("uint8", "bool", "int64", "float32")
+        }
+        self.scratch, self.address = self._new["uint8"], torch.Tensor.data_ptr  # type: ignore[method-assign]
+
+    def _device(self, index: int) -> str:
+        return f"cuda:{index}"
 
     def stream(self) -> Any:
         # As Triton and torch.compile ask for it. The public function builds an object, which takes microseconds.
         return driver.CUstream(self._torch._C._cuda_getCurrentRawStream(self.gpu.index))
 
     def empty(self, shape: Shape, dtype: str) -> Any:
-        return self._torch.empty(shape, dtype=self._dtypes[dtype], device=self._device)
+        return self._new[dtype](*shape)
 
-    def address(self, array: Any) -> int:
-        return array.data_ptr()
+    def empties(self, counts: list[int], row: Shape, dtype: str) -> list[Any]:
+        return list(map(self._new[dtype], counts, *map(repeat, row)))
 
     def strides(self, array: Any) -> Shape:
         size = array.dtype.itemsize
         return tuple([stride * size for stride in array.stride()])
 
     def converted(self, array: Any, dtype: str) -> Any:
-        return array if array.dtype is self._dtypes[dtype] else array.detach().to(self._dtypes[dtype])
+        return array if arrays.dtype_name(array) == dtype else array.detach().to(getattr(self._torch, dtype))
 
 
 class CupyMemory(DeviceMemory):

@@ -24,7 +24,18 @@ from nmsref.backends.cuda.job import (
 )
 from nmsref.backends.cuda.kernel import kernel
 from nmsref.backends.cuda.rank import find_ceiling
-from nmsref.backends.cuda.target import THREADS, WORD, cuda, device, float32, int64
+from nmsref.backends.cuda.target import (
+    THREADS,
+    WORD,
+    cuda,
+    device,
+    float32,
+    int64,
+    own_block,
+    own_image,
+    own_thread,
+    steps,
+)
 from nmsref.backends.overlap import mul
 
 Sum = tuple[Any, Any]
@@ -53,14 +64,14 @@ def _towards(mean: Sum, value: Any, share: Any) -> Sum:
 def _drop_the_lonely(job: Job, image: int, kept: int) -> None:
     """Close the gaps that detections marked `ALONE` leave."""
     stays = cuda.shared.array(THREADS, np.uint8)
-    thread, first, total = int64(cuda.threadIdx.x), image * job.kept_room, int64(0)
-    for start in range(0, kept, THREADS):
+    thread, first, total = own_thread(), image * job.kept_room, int64(0)
+    for start in steps(0, kept, THREADS):
         source = first + min(start + thread, kept - 1)
         moving = start + thread < kept and job.kept_groups[source] != ALONE
         stays[thread], key, box = moving, job.kept_keys[source], box_at(job.kept_corners, source)
         cuda.syncthreads()
         target = first + total
-        for other in range(THREADS):
+        for other in steps(THREADS):
             target += int64(stays[other]) if other < thread else 0
             total += int64(stays[other])
         if moving:
@@ -76,7 +87,7 @@ def merge(job: Job) -> None:
     boxes = cuda.shared.array(_CORNERS, np.float32, alignment=16)
     groups = cuda.shared.array(THREADS, np.int64)
     keys = cuda.shared.array(THREADS, np.int64)
-    image, thread, start = int64(cuda.blockIdx.z), int64(cuda.threadIdx.x), int64(cuda.blockIdx.x) * THREADS
+    image, thread, start = own_image(), own_thread(), own_block() * THREADS
     found, kept, settings = counter(job, image, FOUND), counter(job, image, KEPT), job.settings
     if start >= kept or not settings.fewest_merged <= found <= settings.most_merged:
         return
@@ -91,12 +102,12 @@ def merge(job: Job) -> None:
     weights, others = (score_of(own_key), zero), 0
     x1, y1, x2, y2 = (own[0], zero), (own[1], zero), (own[2], zero), (own[3], zero)
 
-    for first in range(0, found, THREADS):
+    for first in steps(0, found, THREADS):
         keys[thread] = job.keys[image * job.key_room + min(first + thread, found - 1)]
         other, groups[thread] = candidate(job, image, keys[thread])
         put_box(boxes, thread, other)
         cuda.syncthreads()
-        for offset in range(0, min(found - first, THREADS) if active else 0, WORD):
+        for offset in steps(0, min(found - first, THREADS) if active else 0, WORD):
             hits = overlapping(job, box, group, boxes, groups, offset, found - first - offset, settings.merge_thres)
             while hits:
                 key = keys[offset + lowest_bit(hits)]

@@ -11,7 +11,7 @@ from typing import Any
 from nmsref import arrays
 from nmsref.backends.cuda.describe import settings_for, source_for
 from nmsref.backends.cuda.emit import emit_padded
-from nmsref.backends.cuda.gpu import call, queue
+from nmsref.backends.cuda.gpu import call
 from nmsref.backends.cuda.job import BAD_CLASS, INDEX_MASK, UNFINISHED
 from nmsref.backends.cuda.kernel import packer
 from nmsref.backends.cuda.masks import MaskArrays, mask_logits, paint_masks
@@ -19,7 +19,7 @@ from nmsref.backends.cuda.memory import memory_for
 from nmsref.backends.cuda.plan import Plan, Room, Strategy, blocks, rounded_up
 from nmsref.backends.cuda.source import DTYPES, Placement
 from nmsref.backends.cuda.target import KEY_BUDGET, LIGHT_THREADS, RUN, TILE, driver
-from nmsref.backends.cuda.verdicts import Verdicts, await_verdicts
+from nmsref.backends.cuda.verdicts import Verdicts
 from nmsref.detections import Detections
 from nmsref.errors import BackendError
 from nmsref.heads.reading import Reading
@@ -103,7 +103,7 @@ class Pipeline:
 
     def _suppress(self, inputs: Sequence[Any], frames: tuple[Frame, ...]) -> Verdicts:
         tables = self._all_tables(inputs, frames)
-        verdicts = await_verdicts(self._memory, self._first_plan, tables)
+        verdicts = Verdicts(self._memory, self._first_plan, tables)
         if BAD_CLASS in verdicts.kept:
             raise ValueError(
                 f"an 'end2end' row has a class which is not a whole number from 0 to {self._reading.class_count - 1}: "
@@ -111,7 +111,7 @@ class Pipeline:
             )
         if UNFINISHED in verdicts.kept:
             keys = min(rounded_up(max(verdicts.found)), self._most_keys)
-            verdicts = await_verdicts(self._memory, self._crowd_plan(keys), tables)
+            verdicts = Verdicts(self._memory, self._crowd_plan(keys), tables)
         return verdicts
 
     def _as_tables(self, prediction: Any, return_index: bool) -> tuple[list[Any], list[Any]]:
@@ -120,7 +120,7 @@ class Pipeline:
         tables = memory.empties(verdicts.kept, (6 + self._settings.nm,), "float32")
         rows = memory.empties(verdicts.kept, (), "int64") if return_index else []
         verdicts.emit(0, rows, tables)
-        return memory.deliver(tables, prediction), memory.deliver(rows, prediction)
+        return memory.deliver(tables, prediction), rows and memory.deliver(rows, prediction)
 
     def _as_detections(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]:
         memory, reading, inputs = self._memory, self._reading, self._memory.place(outputs)
@@ -152,20 +152,20 @@ class Pipeline:
             call(driver.cuMemsetD8Async, memory.address(masks), 0, count * pixels, verdicts.stream)
             for kernel, share in (mask_logits, cells[0] * cells[1] // 4), (paint_masks, pixels // PIXELS_PER_THREAD):
                 grid = count, min(blocks(share, LIGHT_THREADS), MAX_IMAGES), 1
-                queue([self._gpu.function(kernel).launch(grid, parameters)], verdicts.stream)
+                self._gpu.function(kernel).launch(grid, parameters, verdicts.stream)
         return masks
 
     def _as_padded(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> tuple[Any, Any]:
         memory, images, max_det, nm = self._memory, self._reading.images, self._settings.max_det, self._settings.nm
         if images:  # The kernels start while the results are being allocated.
             plan, stream, inputs = self._certain_plan, memory.stream(), memory.place(outputs)
-            scratch = memory.empty((plan.size,), "uint8")
+            scratch = memory.scratch(plan.size)
             job = plan.start(memory.address(scratch), 0, self._all_tables(inputs, frames), stream)
         results = [memory.empty((images, max_det, 6 + nm), "float32"), memory.empty((images,), "int64")]
         if images:
             parameters = job + _PADDED.pack(len(frames), *map(memory.address, results))
             grid = blocks(max_det * (1 + nm), LIGHT_THREADS), 1, images
-            queue([self._gpu.function(emit_padded).launch(grid, parameters)], stream)
+            self._gpu.function(emit_padded).launch(grid, parameters, stream)
         detections, counts = memory.deliver(results, outputs[0])
         return detections, counts
 

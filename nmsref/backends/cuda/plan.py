@@ -160,7 +160,7 @@ class Plan:
         exchanged = pointers | {"keys": pointers["ranked"], "ranked": pointers["keys"]}
         jobs = [_JOB.pack(*each.values(), *self._rooms, *self.settings) for each in (pointers, exchanged)]
         launches = [
-            function.launch(grid, jobs[swapped] + (b"" if value is None else _INTEGER.pack(value)))
+            function.prepare(grid, jobs[swapped] + (b"" if value is None else _INTEGER.pack(value)))
             for function, grid, value, swapped in self._steps
         ]
         return jobs[0], launches
@@ -175,7 +175,7 @@ class Plan:
         for offset in range(0, len(tables), PAGE_BYTES):
             page = tables[offset : offset + PAGE_BYTES]
             where = _BEGIN.pack(scratch + self._cleared_start, cleared, scratch + offset, len(page) // 8)
-            queue([self._begin.launch(self._clearing, where + page)], stream)
+            self._begin.launch(self._clearing, where + page, stream)
             cleared = 0
         queue(launches, stream)
         return job

@@ -33,15 +33,28 @@ from nmsref.backends.cuda.source import (
     channels,
     level_word,
     read,
-    read_as,
 )
-from nmsref.backends.cuda.target import CLASSES_AT_ONCE, LIGHT_THREADS, at, cuda, device, float32, int64, uint32
+from nmsref.backends.cuda.target import (
+    CLASSES_AT_ONCE,
+    LIGHT_THREADS,
+    at,
+    cuda,
+    device,
+    float32,
+    int64,
+    own_block,
+    own_image,
+    own_share,
+    own_thread,
+    steps,
+    uint32,
+)
 from nmsref.backends.overlap import mul
 
 
 @device
 def _own_row() -> int:
-    return int64(cuda.blockIdx.x) * LIGHT_THREADS + cuda.threadIdx.x
+    return own_block() * LIGHT_THREADS + own_thread()
 
 
 @device
@@ -57,23 +70,24 @@ def _class_allows(job: Job, cls: int, score: Any) -> bool:
 
 
 @device
-def _scan(job: Job, scores: Channels, encoding: int, first: int, weight: Any, logits: bool) -> tuple[int, bool]:
+def _scan(job: Job, scores: Channels, first: int, weight: Any, logits: bool) -> tuple[int, bool]:
     """For the next classes, a bit for each that may pass, and whether a score is NaN. No logit is decoded for this."""
     floor = job.settings.least_logit if logits else job.settings.conf_thres
-    factor, last = float32(1) if logits else weight, np.int32(scores.size - 1)
+    factor, count = float32(1) if logits else weight, np.int32(min(scores.size - first, CLASSES_AT_ONCE))
     hits, broken = uint32(0), False
-    for lane in range(CLASSES_AT_ONCE):  # Unrolled and free of branches, so that the loads overlap.
-        value = mul(read_as(scores, encoding, int64(min(np.int32(first + lane), last))), factor)
+    for lane in steps(CLASSES_AT_ONCE):  # Unrolled and free of branches, so that the loads overlap.
+        value = mul(read(scores, first + lane if lane < count else first), factor)
         hits = uint32(hits | uint32(value > floor) << uint32(lane))
         broken |= value != value
-    return int64(hits) & ((1 << min(scores.size - first, CLASSES_AT_ONCE)) - 1), broken
+    return int64(hits) & ((1 << int64(count)) - 1), broken
 
 
 @device
-def _select_row(job: Job, cell: Cell, row: int, fixed_encoding: int, logits: bool) -> bool:
+def _select_row(job: Job, cell: Cell, row: int, encoding: int, logits: bool) -> bool:
     """Append the row's candidates -> whether there are any."""
     conf_thres, image, index = job.settings.conf_thres, cell.image, row * job.settings.class_count
-    objectness, scores, weight = channels(job, cell, OBJECTNESS), channels(job, cell, SCORES), float32(1)
+    objectness, scores = channels(job, cell, OBJECTNESS, encoding), channels(job, cell, SCORES, encoding)
+    weight = float32(1)
     if objectness.size:
         weight = read(objectness, 0)
         if logits and not weight > job.settings.least_logit:
@@ -82,15 +96,14 @@ def _select_row(job: Job, cell: Cell, row: int, fixed_encoding: int, logits: boo
         if not weight > conf_thres:
             return False
 
-    encoding = scores.encoding if fixed_encoding == MIXED else fixed_encoding
     best, winner, broken, appended = conf_thres, int64(-1), False, False
-    for first in range(0, scores.size, CLASSES_AT_ONCE):
-        hits, has_nan = _scan(job, scores, encoding, first, weight, logits)
+    for first in steps(0, scores.size, CLASSES_AT_ONCE):
+        hits, has_nan = _scan(job, scores, first, weight, logits)
         broken |= has_nan
         passing = int64(0)
         while hits:
             cls = first + lowest_bit(hits)
-            score = mul(as_score(read_as(scores, encoding, cls), logits), weight)
+            score = mul(as_score(read(scores, cls), logits), weight)
             if score > best:
                 best, winner = score, cls
             if job.settings.multi_label and score > conf_thres and _class_allows(job, cls, score):
@@ -100,7 +113,7 @@ def _select_row(job: Job, cell: Cell, row: int, fixed_encoding: int, logits: boo
             slot, appended = add_to_counter(job, image, FOUND, int64(cuda.popc(uint32(passing)))), True
             while passing:
                 cls = first + lowest_bit(passing)
-                _put_key(job, image, slot, mul(as_score(read_as(scores, encoding, cls), logits), weight), index + cls)
+                _put_key(job, image, slot, mul(as_score(read(scores, cls), logits), weight), index + cls)
                 slot, passing = slot + 1, passing & (passing - 1)
     if not job.settings.multi_label and winner >= 0 and not broken and _class_allows(job, winner, best):
         _put_key(job, image, add_to_counter(job, image, FOUND, 1), best, index + winner)
@@ -110,15 +123,15 @@ def _select_row(job: Job, cell: Cell, row: int, fixed_encoding: int, logits: boo
 
 @cache
 def select_kernel(encoding: int, decodes: bool) -> Kernel:
-    """For scores of this encoding. Unless it `decodes` logits and grids, it has no float64 in it."""
+    """For boxes and scores of this encoding. Unless it `decodes` logits and grids, it has no float64 in it."""
     corners_of = decoded_corners if decodes else given_corners
 
     def select(job: Job) -> None:
-        image, level, own = int64(cuda.blockIdx.z), int64(cuda.blockIdx.y), _own_row()
+        image, level, own = own_image(), own_share(), _own_row()
         if own < level_word(job, level, ROWS):
             cell, row = cell_in_level(job, level, image, own), level_word(job, level, FIRST_ROW) + own
             if _select_row(job, cell, row, encoding, decodes and job.settings.logits != 0):
-                put_box(job.boxes, image * job.row_room + row, corners_of(job, cell))
+                put_box(job.boxes, image * job.row_room + row, corners_of(job, cell, encoding))
 
     return Kernel(select, LIGHT_THREADS, (encoding, decodes))
 
@@ -126,11 +139,11 @@ def select_kernel(encoding: int, decodes: bool) -> Kernel:
 @kernel(LIGHT_THREADS)
 def select_finished(job: Job) -> None:
     """Rule 26: each row has a score and a class id."""
-    image, row = int64(cuda.blockIdx.z), _own_row()
+    image, row = own_image(), _own_row()
     if row >= job.row_room:
         return
     cell = cell_in_level(job, int64(0), image, row)
-    source = channels(job, cell, SCORES)
+    source = channels(job, cell, SCORES, MIXED)
     score, class_id = as_score(read(source, 0), job.settings.logits != 0), read(source, 1)
     if not score > job.settings.conf_thres:
         return
@@ -139,7 +152,7 @@ def select_finished(job: Job) -> None:
     elif _class_allows(job, int64(class_id), score):
         index = row * job.settings.class_count + int64(class_id)
         _put_key(job, image, add_to_counter(job, image, FOUND, 1), score, index)
-        put_box(job.boxes, image * job.row_room + row, given_corners(job, cell))
+        put_box(job.boxes, image * job.row_room + row, given_corners(job, cell, MIXED))
 
 
 COUNT, BOXES, BOX_STEP, CORNER_STEP, BOX_SCORES, SCORE_STEP, CLASSES, CLASS_STEP, BOX_WORDS = range(9)
@@ -153,7 +166,7 @@ def list_boxes(job: Job) -> None:
     if row >= words[COUNT]:
         return
     score = at(words[BOX_SCORES] + row * words[SCORE_STEP], np.float32)[0]
-    for corner in range(4):
+    for corner in steps(4):
         job.boxes[4 * row + corner] = at(
             words[BOXES] + row * words[BOX_STEP] + corner * words[CORNER_STEP], np.float32
         )[0]

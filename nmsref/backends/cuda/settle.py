@@ -13,17 +13,24 @@ import numpy as np
 
 from nmsref.backends.cuda import grid
 from nmsref.backends.cuda.job import Job, candidate, corners, four_items, put_box
-from nmsref.backends.cuda.target import WORD, cuda, device, int64, uint32
+from nmsref.backends.cuda.target import (
+    WORD,
+    ballot,
+    cuda,
+    device,
+    int64,
+    own_thread,
+    steps,
+    uint32,
+)
 
 WHOLE_WORD = (1 << WORD) - 1
-PITCH = WORD + 1
-"""A gap after each word's candidates lets the threads of neighbouring words read different banks of shared memory."""
 
 _WORD_SHIFT, _PLACE_SHIFT = 32, 48
 
 
 class Board(NamedTuple):
-    """A block's shared arrays. The first three have an entry for each candidate, at its `spot`."""
+    """A block's shared arrays. The first three have an entry for each candidate."""
 
     inner: Any
     """The mask of the better candidates in its own word that overlap it."""
@@ -43,11 +50,6 @@ def most_edges(candidates: int) -> int:
 
 
 @device
-def spot(place: int) -> int:
-    return int64(uint32(place + place // WORD))
-
-
-@device
 def make_edge(place: int, word: int, mask: int) -> int:
     return place << _PLACE_SHIFT | word << _WORD_SHIFT | mask
 
@@ -55,7 +57,7 @@ def make_edge(place: int, word: int, mask: int) -> int:
 @device
 def set_up(board: Board, place: int, inner: int, beaten: bool) -> None:
     """Call this for every place up to the end of the last word. Those past the candidates are beaten."""
-    board.inner[spot(place)], board.beaten[spot(place)], board.waiting[spot(place)] = inner, beaten, 0
+    board.inner[place], board.beaten[place], board.waiting[place] = inner, beaten, 0
 
 
 @device
@@ -65,46 +67,51 @@ def _follow(board: Board, edge: int, turn: int) -> bool:
     if int64(board.dropped[place // WORD]) >> place % WORD & 1:
         return False
     if mask & int64(board.kept[word]):
-        board.beaten[spot(place)] = True
+        board.beaten[place] = True
         return False
     if mask & ~int64(board.dropped[word]):
-        board.waiting[spot(place)] = turn
+        board.waiting[place] = turn
         return True
     return False
 
 
 @device
 def _settle_word(board: Board, word: int, turn: int) -> bool:
-    """Decide, in order, each candidate of the word that can be -> whether all are decided."""
-    kept, dropped = board.kept[word], board.dropped[word]
+    """By one warp, with a thread for each candidate: decide all that can be -> whether that is all of them."""
+    kept, dropped, place = board.kept[word], board.dropped[word], word * WORD + own_thread() % WORD
     if kept | dropped == WHOLE_WORD:
         return True
-    first = spot(word * WORD)
-    for step in range(WORD):  # Free of branches, so that it unrolls and the loads do not wait for the verdicts.
-        better, bit = board.inner[first + step], uint32(1 << step)
-        beaten = (board.beaten[first + step] != 0) | (uint32(better & kept) != 0)
-        free = (board.waiting[first + step] != turn) & (uint32(better & ~dropped) == 0)
-        dropped = uint32(dropped | (bit if beaten else uint32(0)))
-        kept = uint32(kept | (bit if free & (not beaten) else uint32(0)))
-    board.kept[word], board.dropped[word] = kept, dropped
+    better, beaten, waiting = board.inner[place], board.beaten[place] != 0, board.waiting[place] == turn
+    changed = True
+    while changed:
+        dropped = ballot(beaten | (uint32(better & kept) != 0))
+        now_kept = ballot((not beaten) & (not waiting) & (uint32(better & ~dropped) == 0))
+        changed, kept = now_kept != kept, now_kept
+    if place == word * WORD:
+        board.kept[word], board.dropped[word] = kept, dropped
     return kept | dropped == WHOLE_WORD
 
 
 @device
-def clear_verdicts(board: Board, count: int) -> None:
-    for word in range(int64(cuda.threadIdx.x), (count + WORD - 1) // WORD, int64(cuda.blockDim.x)):
+def words_for(count: int) -> int:
+    return int64(uint32(count + WORD - 1)) // WORD
+
+
+@device
+def clear_verdicts(board: Board, count: int, threads: int) -> None:
+    for word in steps(own_thread(), words_for(count), threads):
         board.kept[word] = board.dropped[word] = 0
 
 
 @device
 def settle(board: Board, count: int, edges: Any, start: int, edge_count: int, threads: int) -> None:
     """Decide `count` candidates. Their edges begin at `edges[start]`, and are used up."""
-    thread, turn, unsettled = int64(cuda.threadIdx.x), int64(0), True
+    thread, turn, unsettled = own_thread(), int64(0), True
     while unsettled:
         turn += 1
         # Each thread has every `threads`th edge, and closes up those that it still needs.
         needed = thread
-        for first in range(thread, edge_count, 4 * threads):
+        for first in steps(thread, edge_count, 4 * threads):
             for edge in four_items(edges, start, first, edge_count, threads):
                 if edge >= 0 and _follow(board, edge, turn):
                     edges[start + needed] = edge
@@ -112,23 +119,25 @@ def settle(board: Board, count: int, edges: Any, start: int, edge_count: int, th
         edge_count = needed
         cuda.syncthreads()
         undecided = False
-        for word in range(thread, (count + WORD - 1) // WORD, threads):
+        for word in steps(thread // WORD, words_for(count), threads // WORD):
             undecided |= not _settle_word(board, word, turn)
         unsettled = cuda.syncthreads_or(np.int32(undecided)) != 0
 
 
 @device
-def keep(job: Job, image: int, board: Board, keys: Any, start: int, count: int, kept_before: int, indexed: bool) -> int:
+def keep(
+    job: Job, image: int, board: Board, keys: Any, start: int, count: int, kept_before: int, threads: int, indexed: bool
+) -> int:
     """Append those of the `count` candidates from `keys[start]` that were kept, and return the image's new total."""
-    thread, threads, words = int64(cuda.threadIdx.x), int64(cuda.blockDim.x), (count + WORD - 1) // WORD
+    thread, words = own_thread(), words_for(count)
     in_earlier_words = board.dropped  # Its work is done.
-    for word in range(thread, words + 1, threads):
+    for word in steps(thread, words + 1, threads):
         total = uint32(0)
-        for earlier in range(word):
+        for earlier in steps(word):
             total = uint32(total + uint32(cuda.popc(board.kept[earlier])))
         in_earlier_words[word] = total
     cuda.syncthreads()
-    for place in range(thread, count, threads):
+    for place in steps(thread, count, threads):
         bits, own = int64(board.kept[place // WORD]), 1 << place % WORD
         slot = kept_before + int64(in_earlier_words[place // WORD]) + int64(cuda.popc(uint32(bits & (own - 1))))
         if bits & own and slot < job.kept_room:

@@ -9,24 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from nmsref.backends.cuda import lockstep
+from nmsref.backends.cuda.interpreter import RUBBISH, allocations, launch, rest_of_allocation
 from nmsref.backends.cuda.kernel import Kernel, parts, pointed_dtype
 
 SUCCESS = 0
-
-allocations: dict[int, np.ndarray] = {}
-"""The bytes that kernels may touch, by address."""
-
-
-def _rest_of_allocation(address: int) -> np.ndarray:
-    for start, memory in list(allocations.items()):
-        if start <= address < start + len(memory):
-            return memory[address - start :]
-    raise IndexError(f"address {address:#x} is in no allocation")
-
-
-def at(address: int, dtype: Any) -> np.ndarray:
-    return _rest_of_allocation(int(address))[: np.dtype(dtype).itemsize].view(dtype)
 
 
 def _argument(hint: Any, values: Iterator[Any], pointers: list[int]) -> Any:
@@ -35,7 +21,7 @@ def _argument(hint: Any, values: Iterator[Any], pointers: list[int]) -> Any:
         return getattr(hint, "_make", tuple)([_argument(item, values, pointers) for item in items])
     value = next(values)
     if dtype := pointed_dtype(hint):
-        memory = _rest_of_allocation(value)
+        memory = rest_of_allocation(value)
         size = min([len(memory), *(other - value for other in pointers if other > value)])
         return memory[: size - size % dtype.itemsize].view(dtype)
     return np.float32(value) if hint is float else value
@@ -63,7 +49,7 @@ class Driver:
         return (SUCCESS,)
 
     def cuMemAlloc(self, size: int) -> tuple[int, int]:
-        memory = np.full(size, lockstep.RUBBISH, np.uint8)
+        memory = np.full(size, RUBBISH, np.uint8)
         allocations[memory.ctypes.data] = memory
         return SUCCESS, memory.ctypes.data
 
@@ -79,7 +65,7 @@ class Driver:
         return (SUCCESS,)
 
     def cuMemsetD8Async(self, target: int, value: int, size: int, stream: int) -> tuple[int]:
-        _rest_of_allocation(target)[:size] = value
+        rest_of_allocation(target)[:size] = value
         return (SUCCESS,)
 
     def cuLaunchKernel(self, kernel: Kernel, *arguments: Any) -> tuple[int]:
@@ -90,5 +76,8 @@ class Driver:
         pointers = [value for value, hint in zip(values, hints, strict=False) if pointed_dtype(hint)]
         remaining = iter(values)
         unpacked = [_argument(hint, remaining, pointers) for hint in kernel.hints]
-        lockstep.launch(lambda: kernel.function(*unpacked), tuple(grid), threads, seed=next(self._seeds))
+        launch(lambda: kernel.function(*unpacked), tuple(grid), threads, seed=next(self._seeds))
         return (SUCCESS,)
+
+
+driver = Driver()

@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nmsref.backends.cuda.job import Job, from_bits
-from nmsref.backends.cuda.target import at, device, float32, int64
+from nmsref.backends.cuda.target import (
+    at,
+    device,
+    divide,
+    float32,
+    int64,
+)
 from nmsref.backends.overlap import mul
 from nmsref.heads.reading import Field, Level, Reading
 
@@ -83,8 +89,9 @@ def cell_in_level(job: Job, level: int, image: int, row: int) -> Cell:
     height, width = level_word(job, level, HEIGHT), level_word(job, level, WIDTH)
     if row < width:  # Always so in a head of decoded rows, which then pays for no division.
         return Cell(level, image, int64(0), int64(0), row)
-    line = row // width
-    return Cell(level, image, line // height, line % height, row % width)
+    line, x = divide(row, width)
+    anchor, y = divide(line, height)
+    return Cell(level, image, anchor, y, x)
 
 
 @device
@@ -96,11 +103,13 @@ def cell_of(job: Job, image: int, row: int) -> Cell:
 
 
 @device
-def channels(job: Job, cell: Cell, field: int) -> Channels:
+def channels(job: Job, cell: Cell, field: int, encoding: int) -> Channels:
+    """A constant `encoding` leaves no test in the code that reads them, so that loads can overlap."""
     words, first = job.levels, LEVEL_WORDS * cell.level + field
     address = job.addresses[words[first + _OUTPUT]] + words[first + _OFFSET] + cell.image * words[first + _IMAGE]
     address += cell.anchor * words[first + _ANCHOR] + cell.y * words[first + _Y] + cell.x * words[first + _X]
-    step, size, encoding = words[first + _CHANNEL], words[first + _CHANNELS], words[first + _ENCODING]
+    step, size = words[first + _CHANNEL], words[first + _CHANNELS]
+    encoding = words[first + _ENCODING] if encoding == MIXED else encoding
     return Channels(address, step, size, encoding, from_bits(words[first + _SCALE]), words[first + _ZERO])
 
 
@@ -112,9 +121,9 @@ def _widen(half: int) -> Any:
 
 
 @device
-def read_as(source: Channels, encoding: int, channel: int) -> Any:
-    """One channel as float32. A constant `encoding` leaves no test in the code."""
-    address = source.address + channel * source.step
+def read(source: Channels, channel: int) -> Any:
+    """One channel as float32 (rule 22)."""
+    address, encoding = source.address + channel * source.step, source.encoding
     if encoding == FLOAT32:
         return at(address, np.float32)[0]
     if encoding == FLOAT16:
@@ -130,8 +139,3 @@ def read_as(source: Channels, encoding: int, channel: int) -> Any:
     else:
         code = int64(at(address, np.uint16)[0])
     return mul(float32(np.int32(code - source.zero_point)), source.scale)
-
-
-@device
-def read(source: Channels, channel: int) -> Any:
-    return read_as(source, source.encoding, channel)

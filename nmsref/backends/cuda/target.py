@@ -1,21 +1,9 @@
-"""What the kernels are written against: a GPU, or a simulator with sizes so small that tests cross every edge.
+"""What the kernels are written against: a GPU, or a simulator with sizes so small that tests cross every edge."""
 
-All that is particular to numba-cuda is in this file.
-"""
+from typing import TYPE_CHECKING, Any
 
-import math
-import operator
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, TypeVar
-
-import numba.cuda
+import numba
 import numpy as np
-
-from nmsref.backends import overlap
-from nmsref.backends.disk_cache import jit_cached
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 
@@ -26,7 +14,7 @@ LIGHT_THREADS = 4 if SIMULATED else 128
 MOST_THREADS = 4 if SIMULATED else 1024
 """Threads in the block that settles a chunk."""
 WORD = 2 if SIMULATED else 32
-"""The candidates that one word of a bit mask stands for."""
+"""The candidates that one word of a bit mask stands for, and the threads of a warp."""
 TILE = 8 if SIMULATED else 256
 """Candidates that a block alone compares and settles at a time."""
 RUN = 16 if SIMULATED else 2048
@@ -54,65 +42,41 @@ int64: Any = np.int64
 uint32: Any = np.uint32
 float32: Any = np.float32
 float64: Any = np.float64
-cuda: Any
-driver: Any
-at: Any
-"""`at(address, dtype)[0]` is the item at that address."""
 
-if SIMULATED:
-    from nmsref.backends.cuda import lockstep, simulator
-
-    cuda, driver, at = lockstep.Cuda(), simulator.Driver(), simulator.at
-    mul64, exp64, floor32 = operator.mul, np.exp, np.floor
-
-    def device(function: F) -> F:
-        return function
-
-    def as_array(pointer: Any, length: int) -> Any:
-        return pointer
-
-else:
+if TYPE_CHECKING or not SIMULATED:
     from cuda.bindings import driver
-    from numba.cuda import libdevice
-    from numba.cuda.extending import intrinsic, overload
-    from numba.cuda.np.numpy_support import carray
 
-    cuda, as_array = numba.cuda, carray
-    mul64, exp64, floor32 = libdevice.dmul_rn, math.exp, libdevice.floorf
+    from nmsref.backends.cuda.compiler import as_array, at, ballot, cuda, device, exp64, floor32, mul64, steps
+else:
+    from nmsref.backends.cuda.interpreter import as_array, at, ballot, cuda, device, exp64, floor32, mul64, steps
+    from nmsref.backends.cuda.simulator import driver
 
-    def device(function: F) -> F:
-        return numba.cuda.jit(device=True, forceinline=True)(function)
-
-    @intrinsic
-    def _pointer(_: Any, address: Any, dtype: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
-
-        return numba.types.CPointer(dtype.instance_type)(numba.types.int64, dtype), build
-
-    at = _pointer
-
-    overload(overlap.mul, target="cuda")(lambda a, b: lambda a, b: libdevice.fmul_rn(a, b))
-    overload(overlap.larger, target="cuda")(lambda a, b: lambda a, b: a if a > b else b)
-    overload(overlap.smaller, target="cuda")(lambda a, b: lambda a, b: a if a < b else b)
+__all__ = ["as_array", "at", "ballot", "cuda", "device", "driver", "exp64", "floor32", "mul64", "steps"]
 
 
-@contextmanager
-def lending_row_stack() -> Iterator[None]:
-    """numba-cuda refers to `np.row_stack` when it first compiles, and NumPy 2.5 has removed that name."""
-    missing = "row_stack" not in vars(np)
-    if missing:
-        vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
-    try:
-        yield
-    finally:
-        if missing:
-            del vars(np)["row_stack"]
+@device
+def own_thread() -> int:
+    """`threadIdx.x`, in a form that tells the compiler that it is not negative."""
+    return int64(uint32(cuda.threadIdx.x))
 
 
-def load(function: Callable[..., None], signature: tuple[Any, ...], threads: int, variant: object) -> tuple[Any, Any]:
-    """Compile for the current GPU, or read from the cache -> the driver's handle, and what keeps it loaded."""
-    with lending_row_stack():
-        # One block per multiprocessor will do, so that no register is spilled.
-        compiled = jit_cached(numba.cuda.jit, function, variant, launch_bounds=(threads, 1)).compile(signature)
-    return driver.CUfunction(int(compiled.library.get_cufunc().handle)), compiled
+@device
+def own_block() -> int:
+    return int64(uint32(cuda.blockIdx.x))
+
+
+@device
+def own_share() -> int:
+    return int64(uint32(cuda.blockIdx.y))
+
+
+@device
+def own_image() -> int:
+    return int64(uint32(cuda.blockIdx.z))
+
+
+@device
+def divide(number: int, divisor: int) -> tuple[int, int]:
+    """`divmod` within 32 bits and without signs, which takes a tenth of the instructions."""
+    quotient = int64(uint32(uint32(number) // uint32(divisor)))
+    return quotient, int64(uint32(number - quotient * divisor))

@@ -1,4 +1,4 @@
-"""Runs a kernel as plain Python, in place of `numba.cuda`, with one thread at a time going on to its next barrier.
+"""The primitives of compiler.py in plain Python. One thread at a time runs on to its next barrier.
 
 The order is shuffled after each barrier, from a seed. So a race gives the same wrong result in every run, and threads
 that reach different barriers raise an error. In Numba's own simulator the first is luck, and the second can hang.
@@ -6,6 +6,7 @@ that reach different barriers raise an error. In Numba's own simulator the first
 
 from __future__ import annotations
 
+import operator
 import random
 import sys
 import threading
@@ -18,6 +19,38 @@ RUBBISH = 0x7B
 """Fresh memory is full of this, as real memory is full of something."""
 MOST_BARRIERS = 20_000
 """In one block. No input that is small enough to simulate needs nearly so many."""
+WARP = 2
+
+mul64, exp64, floor32 = operator.mul, np.exp, np.floor
+
+allocations: dict[int, np.ndarray] = {}
+"""The bytes that kernels may touch, by address."""
+
+
+def rest_of_allocation(address: int) -> np.ndarray:
+    for start, memory in list(allocations.items()):
+        if start <= address < start + len(memory):
+            return memory[address - start :]
+    raise IndexError(f"address {address:#x} is in no allocation")
+
+
+def at(address: int, dtype: Any) -> np.ndarray:
+    return rest_of_allocation(int(address))[: np.dtype(dtype).itemsize].view(dtype)
+
+
+def as_array(pointer: np.ndarray, length: int) -> np.ndarray:
+    return pointer
+
+
+def device(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function
+
+
+def steps(*bounds: int) -> range:
+    result = range(*bounds)
+    if result.start < 0 or result.step < 1 or max(result.start, result.stop) + result.step > 1 << 32:
+        raise ValueError(f"{result} does not rise from 0 or more within 32 bits")
+    return result
 
 
 class Dim(NamedTuple):
@@ -39,7 +72,8 @@ class _Launch:
         self.to_run: list[int] = []
         self.arrivals: list[tuple[object, bool]] = []
         self.shared: dict[object, np.ndarray] = {}
-        self.any_voted, self.barriers = False, 0
+        self.votes: dict[int, bool] = {}
+        self.any_voted, self.barriers, self.ballots = False, 0, [0] * threads
         self.error: BaseException | None = None
 
     def run(self) -> None:
@@ -67,6 +101,8 @@ class _Launch:
 
     def arrive(self, place: object, vote: bool, last: bool = False) -> bool:
         """Wait at a barrier, or at the end of the block if `place` is None -> whether any thread voted."""
+        if self.votes:
+            raise BarrierError("a thread has gone past a ballot that the rest of its warp waits at")
         self.arrivals.append((place, vote))
         if not self.to_run:
             places, votes = zip(*self.arrivals, strict=True)
@@ -79,6 +115,22 @@ class _Launch:
         if not last:
             self._await_turn()
         return self.any_voted
+
+    def ballot(self, vote: bool) -> int:
+        """Let the rest of the warp catch up. They then go on, in turn, before any other thread does."""
+        own = _running.thread.x
+        warp = range(own - own % WARP, own - own % WARP + WARP)
+        self.votes[own] = vote
+        if behind := [thread for thread in warp if thread not in self.votes]:
+            if behind[0] not in self.to_run:
+                raise BarrierError("a thread has gone past a ballot that the rest of its warp waits at")
+            self.to_run.remove(behind[0])
+            self.to_run += [own, behind[0]]
+            self._wake_next()
+            self._await_turn()
+        else:
+            self.ballots[warp.start] = sum(self.votes.pop(thread) << lane for lane, thread in enumerate(warp))
+        return self.ballots[warp.start]
 
     def _wake_next(self) -> None:
         self.to_run = self.to_run or self.random.sample(range(self.threads), self.threads)
@@ -95,6 +147,10 @@ _running = threading.local()
 
 def launch(function: Callable[[], None], grid: tuple[int, ...], threads: int, seed: int) -> None:
     _Launch(function, grid, threads, seed).run()
+
+
+def ballot(vote: bool) -> np.uint32:
+    return np.uint32(_running.launch.ballot(bool(vote)))
 
 
 def _caller() -> tuple[str, int, int]:
@@ -127,7 +183,6 @@ class Cuda:
     shared, atomic = _Shared(), _Atomic()
     threadIdx = property(lambda _: _running.thread)
     blockIdx = property(lambda _: _running.block)
-    blockDim = property(lambda _: Dim(_running.launch.threads))
     gridDim = property(lambda _: _running.launch.grid)
 
     def syncthreads(self) -> None:
@@ -144,3 +199,6 @@ class Cuda:
 
     def popc(self, bits: int) -> int:
         return int(bits).bit_count()
+
+
+cuda = Cuda()
