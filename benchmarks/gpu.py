@@ -1,6 +1,6 @@
 """Test the cuda backend on a GPU, time it, and write the results: `python benchmarks/gpu.py`.
 
-It needs no installation and no network: only torch, torchvision, numba-cuda, hypothesis, pytest and pytest-benchmark.
+It needs no installation and no network: only torch, torchvision, numba-cuda, and the test extra's packages.
 """
 
 import argparse
@@ -35,9 +35,11 @@ def main():
 
     with tempfile.TemporaryDirectory() as folder:
         report, run = Path(folder, "report.xml"), Path(folder, "run.json")
-        pytest(
-            "conformance", "-m", "not ports", f"--junitxml={report}", *["-k", "device or rules"] * arguments.rehearse
-        )
+        suites = ["conformance", *map(str, ROOT.glob("tests/test_torch_*.py"))]
+        if arguments.rehearse:
+            suites = ["conformance/test_rules.py"]
+        workers = f"--numprocesses={min(os.cpu_count(), 12)}"
+        pytest(*suites, "-m", "not ports", workers, "-p", "no:benchmark", "--durations=5", f"--junitxml={report}")
         rounds = ["--benchmark-max-time=0.0001", "--benchmark-min-rounds=1"] if arguments.rehearse else []
         rounds = rounds or ["--benchmark-max-time=0.2", "--benchmark-min-rounds=5"]
         pytest("benchmarks/test_gpu_speed.py", f"--benchmark-json={run}", "--benchmark-quiet", *rounds)
@@ -50,7 +52,7 @@ def main():
         suite = ElementTree.parse(report).find("testsuite").attrib
     results["conformance"] = {"passed": int(suite["tests"]) - int(suite["skipped"]), "skipped": int(suite["skipped"])}
     arguments.out.write_text(json.dumps(results, indent=1) + "\n")
-    print(table.markdown(results), f"\n\nWritten to {arguments.out}")
+    print(table.markdown(results), "", *table.gpu_targets(results), f"Written to {arguments.out}", sep="\n")
 
 
 if __name__ == "__main__":

@@ -22,15 +22,16 @@ TARGETS = {
         "boxes-200000": 15,
     },
     "gpu": {
-        "photo": 3,
-        "photo-yolov8": 3,
-        "validation": 5,
-        "validation-yolov8": 5,
-        "photos-32": 20,
-        "batch": 20,
-        "boxes-10000": 2,
-        "boxes-100000": 2,
+        "photo": 10,
+        "photo-yolov8": 10,
+        "photos-32": 8,
+        "validation": 6,
+        "validation-yolov8": 6,
+        "boxes-1000": 2,
+        "classes-1000000": 20,
+        "chain-20000": 1,
     },
+    "graph": {"photo": 25, "photo-yolov8": 25},
 }
 
 
@@ -52,20 +53,45 @@ def summarise(run, card=None):
     }
 
 
-def markdown(results):
-    cpu = results["device"] == "cpu"
-    aside = "on tensors, µs" if cpu else "ratio to `torch-offsets`"
-    rows = [
-        ["workload", "nmsref, µs", "peer", "peer, µs", "ratio", "target", aside],
-        ["---", "--:", "---", *["--:"] * 4],
-    ]
+def _peer(row):
+    return min((contender for contender in row if not contender.startswith("nmsref")), key=row.get)
+
+
+def _target(kind, name, ratio):
+    target = TARGETS[kind].get(name.removesuffix("-real"))
+    return f"{target}x" + " (missed)" * (ratio < target) if target else ""
+
+
+def _cpu_rows(times):
+    yield ["workload", "nmsref, µs", "peer", "peer, µs", "ratio", "target", "on tensors, µs"]
+    yield ["---", "--:", "---", *["--:"] * 4]
+    for name, row in times.items():
+        peer = "nmsref-one-core" if "nmsref-one-core" in row else _peer(row)
+        ratio, tensors = row[peer] / row["nmsref"], f"{row['nmsref-tensors']:,.1f}" if "nmsref-tensors" in row else ""
+        ours, theirs = f"{row['nmsref']:,.1f}", f"{row[peer]:,.1f}"
+        yield [name, ours, peer, theirs, f"{ratio:.1f}x", _target("cpu", name, ratio), tensors]
+
+
+def _gpu_rows(times):
+    ours = {"nmsref": "eager", "nmsref-graph": "in a graph", "nmsref-postprocessor": "`Postprocessor`"}
+    ours["nmsref-torch-backend"] = "`torch` backend"
+    yield ["workload, µs", "plain torch", *ours.values()]
+    yield ["---", *["--:"] * 5]
+    for name, row in times.items():
+        peer = row[_peer(row)]
+        yield [name, f"{peer:,.0f}", *(f"{row[c]:,.0f} ({peer / row[c]:.1f}x)" if c in row else "" for c in ours)]
+
+
+def gpu_targets(results):
+    """A line for each target, with the ratio that was measured."""
     for name, row in results["microseconds"].items():
-        peer = min(row.keys() - {"nmsref", "nmsref-tensors", "torch-offsets"}, key=row.get)
-        ratio, target = row[peer] / row["nmsref"], TARGETS[results["device"]].get(name.removesuffix("-real"))
-        goal = f"{target}x" + " (missed)" * (ratio < target) if target else ""
-        aside = f"{row['nmsref-tensors']:,.1f}" if "nmsref-tensors" in row else ""
-        aside = f"{row['torch-offsets'] / row['nmsref']:.1f}x" if "torch-offsets" in row else aside
-        rows.append([name, f"{row['nmsref']:,.1f}", peer, f"{row[peer]:,.1f}", f"{ratio:.1f}x", goal, aside])
+        for kind, contender in ("gpu", "nmsref"), ("graph", "nmsref-graph"):
+            if contender in row and (target := _target(kind, name, ratio := row[_peer(row)] / row[contender])):
+                yield f"{name}, {contender}: {ratio:.1f}x, against a target of {target}"
+
+
+def markdown(results):
+    rows = (_cpu_rows if results["device"] == "cpu" else _gpu_rows)(results["microseconds"])
     versions = ", ".join(f"{name} {number}" for name, number in results["libraries"].items())
     lines = [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join([*lines, "", f"Measured on {results['machine']}; {versions}."])

@@ -51,7 +51,7 @@ def choose(name: str, features: tuple[str, ...], *inputs: Any) -> backends.Backe
 def prepare_on_gpu(
     name: str, prediction: Any, options: Options
 ) -> Callable[[Any, bool], tuple[list[Any], list[Any]]] | None:
-    """`run(prediction, return_index)` for arrays of this type, device, dtype, shape and strides, if `cuda` is chosen."""
+    """`run(prediction, return_index)` for arrays like this one, down to the strides, if `cuda` is chosen."""
     chosen = choose(name, options.features, prediction)
     return cast("CudaBackend", chosen).prepare_like(prediction, options) if hasattr(chosen, "prepare_like") else None
 

@@ -11,7 +11,7 @@ import pytest
 if not find_spec("numba_cuda") or numba.config.ENABLE_CUDASIM:
     pytest.skip("needs numba-cuda", allow_module_level=True)
 
-from cuda.bindings import nvjitlink
+from cuda.bindings import driver, nvjitlink
 from numba import cuda
 
 from nmsref.backends.cuda import catalogue, compiler, source
@@ -21,10 +21,12 @@ ROUNDS_DIFFERENTLY = r"mul\.f32|fma\.\w+\.f32|\.approx|\.ftz|min\.f32|max\.f32"
 DOUBLE_PRECISION = r"fma\.|\.f64"
 PARAMETER_SIZES = {"q": 64, "f": 32}
 
+OLDEST = (7, 5) if driver.CUDA_VERSION >= 13000 else (7, 0)
+
 # The encodings differ only in one load, so the older GPUs get one of each kind of select kernel.
 CASES = [((9, 0), kernel) for kernel in catalogue.all_kernels()] + [
     (capability, kernel)
-    for capability in [(7, 5), (8, 7)]
+    for capability in [OLDEST, (8, 7)]
     for kernel in [*catalogue.FIXED, select_kernel(source.FLOAT32, False), select_kernel(source.INT8, True)]
 ]
 

@@ -23,7 +23,7 @@ class Entry(NamedTuple):
 BUILT_IN = {
     "numba": Entry("nmsref.backends.cpu:NumbaBackend", "vectorised CPU kernels"),
     "cuda": Entry("nmsref.backends.cuda:CudaBackend", "NVIDIA GPU kernels; not float64", "cuda"),
-    "torch": Entry("nmsref.backends.torch:TorchBackend", "torch ops and torchvision.ops.nms, any device", "torch"),
+    "torch": Entry("nmsref.backends.torch:TorchBackend", "plain torch operations, any device", "torch"),
     "onnxruntime": Entry(
         "nmsref.backends.onnxruntime:OnnxRuntimeBackend", "NumPy and ONNX Runtime; not float64", "onnx"
     ),

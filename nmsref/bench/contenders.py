@@ -100,6 +100,6 @@ def _behind_front_end(front_end: _FrontEnd, options: Any, prediction: np.ndarray
 
 def backend_targets(names: list[str] | None) -> list[str]:
     """The target names of these backends, or of all that are installed. Whether one can run shows when it starts."""
-    modules = {"torch": "torchvision", "cuda": "numba_cuda", "onnxruntime": "onnxruntime", "opencv": "cv2"}
+    modules = {"torch": "torch", "cuda": "numba_cuda", "onnxruntime": "onnxruntime", "opencv": "cv2"}
     names = names or [name for name in nmsref.backends.entries() if find_spec(modules.get(name, "nmsref"))]
     return [f"nmsref-{name}" if name in LIBRARIES else name for name in names]

@@ -25,6 +25,14 @@ class CudaBackend(Backend):
 
         self._nms, self._pipeline = boxes.nms, pipeline.Pipeline
 
+    def load_kernels(self) -> None:
+        """Compile every kernel for the current GPU, or read it from the cache."""
+        from nmsref.backends.cuda import catalogue, gpu
+
+        current = gpu.gpu(gpu.current_index())
+        for kernel in catalogue.all_kernels():
+            current.run(current.function, kernel)
+
     def detect(self, prediction: Any, options: Options) -> tuple[list[Any], list[Any]]:
         return self.prepare_like(prediction, options)(prediction, True)
 

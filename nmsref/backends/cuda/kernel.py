@@ -18,10 +18,10 @@ class Pointer(NamedTuple):
 
 
 class Repeated(NamedTuple):
-    """Marks a parameter as a tuple of `count` items."""
+    """Marks a parameter as a tuple of `length` items."""
 
     item: Any
-    count: int
+    length: int
 
 
 Int64s = Annotated[Any, Pointer("int64")]
@@ -37,7 +37,7 @@ def parts(hint: Any) -> list[Any] | None:
     if hasattr(hint, "_fields"):
         return list(get_type_hints(hint, include_extras=True).values())
     if get_origin(hint) is Annotated and isinstance(mark := get_args(hint)[1], Repeated):
-        return [mark.item] * mark.count
+        return [mark.item] * mark.length
     return None
 
 

@@ -57,6 +57,15 @@ class Room(NamedTuple):
     """The candidates that a block alone may examine."""
 
 
+class Step(NamedTuple):
+    kernel: Kernel
+    grid: Grid
+    value: int | None = None
+    """The kernel's second parameter, if it has one."""
+    swapped: bool = False
+    """Whether the job's `keys` and `ranked` have changed places, as they do in each pass of a sort."""
+
+
 def blocks(count: int, each: int) -> int:
     return max(1, -(-count // each))
 
@@ -77,7 +86,7 @@ class Plan:
         self.images = source.grid[2]
         self._lay_out()
         self._begin = gpu.function(begin)
-        self._steps = [(gpu.function(kernel), *rest) for kernel, *rest in self._order_of_work()]
+        self._steps = [(gpu.function(step.kernel), step) for step in self._order_of_work()]
         # Allocators hand out the same few addresses again and again.
         self._packed = lru_cache(16)(self._pack)
 
@@ -120,33 +129,32 @@ class Plan:
         )
         self._cleared_words, self._clearing = cleared_bytes // 8, (blocks(cleared_bytes, CLEARED_PER_BLOCK), 1, 1)
 
-    def _order_of_work(self) -> Iterator[tuple[Kernel, Grid, int | None, bool]]:
-        """Each launch's kernel, grid and second argument, and whether `keys` and `ranked` have changed places."""
+    def _order_of_work(self) -> Iterator[Step]:
         images, keys, swapped = self.images, self.room.keys, False
-        yield self.source.select, self.source.grid, None, swapped
+        yield Step(self.source.select, self.source.grid)
 
         chunked = 0
         if self.strategy is Strategy.HEAD_START:
-            share = _power_of_two(blocks(min(keys, CHUNK) * RANKING_BLOCKS, CHUNK * images))
-            yield rank_best_chunk, (share, 1, images), share, swapped
             chunked = min(keys, CHUNK)
+            share = _power_of_two(blocks(chunked * RANKING_BLOCKS, CHUNK * images))
+            yield Step(rank_best_chunk, (share, 1, images), share)
         elif self.strategy is Strategy.CROWD:
-            yield sort_runs, (blocks(keys, RUN), 1, images), None, swapped
+            chunked = max(1, min(keys, self.settings.max_nms))  # Even an empty chunk reports its count.
+            yield Step(sort_runs, (blocks(keys, RUN), 1, images))
             length = RUN
             while length < keys:
                 swapped = not swapped
-                yield merge_runs, (blocks(keys, LIGHT_THREADS), 1, images), length, swapped
+                yield Step(merge_runs, (blocks(keys, LIGHT_THREADS), 1, images), length, swapped)
                 length *= FAN_IN
-            chunked = max(1, min(keys, self.settings.max_nms))
 
         for start in range(0, chunked, CHUNK):
             across = blocks(min(chunked - start, CHUNK), LIGHT_THREADS)
-            yield compare_chunk, (across, SLICES if start else min(across, SLICES), images), start, swapped
-            yield settle_chunk, (1, 1, images), start, swapped
+            yield Step(compare_chunk, (across, SLICES if start else min(across, SLICES), images), start, swapped)
+            yield Step(settle_chunk, (1, 1, images), start, swapped)
         if self.strategy is Strategy.ALONE or (self.strategy is Strategy.HEAD_START and not self._fits_a_chunk):
-            yield suppress_alone, (1, 1, images), self.room.patience, swapped
+            yield Step(suppress_alone, (1, 1, images), self.room.patience)
         if self.settings.merges:
-            yield merge, (blocks(self.room.kept, THREADS), 1, images), None, swapped
+            yield Step(merge, (blocks(self.room.kept, THREADS), 1, images), swapped=swapped)
 
     @property
     def _fits_a_chunk(self) -> bool:
@@ -161,7 +169,7 @@ class Plan:
         jobs = [_JOB.pack(*each.values(), *self._rooms, *self.settings) for each in (pointers, exchanged)]
         launches = [
             function.prepare(grid, jobs[swapped] + (b"" if value is None else _INTEGER.pack(value)))
-            for function, grid, value, swapped in self._steps
+            for function, (_, grid, value, swapped) in self._steps
         ]
         return jobs[0], launches
 
