@@ -1,9 +1,11 @@
 """The cuda backend with data on a GPU. In the simulator, those tests that mean anything there run on small inputs."""
 
 import gc
+import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -309,3 +311,28 @@ def test_cupy(heads):
         assert_same_results(detect(cupy.asarray(prediction)[:, ::-1]), expected(prediction[:, ::-1]))
         kept = nmsref.batched_nms(*map(cupy.asarray, (boxes, scores, classes)), 0.5)
         assert_same(kept.get(), nmsref.batched_nms(boxes, scores, classes, 0.5))
+
+
+@pytest.mark.usefixtures("gpu")
+def test_the_manuals_examples():
+    """They are fenced as `py`, because test_docs.py runs where there is no GPU."""
+    examples = re.findall(r"```py\n(.*?)```", (Path(__file__).parents[1] / "docs" / "gpu.md").read_text("utf-8"), re.S)
+    assert examples
+    exec("\n".join(examples), {})
+
+
+@pytest.mark.usefixtures("gpu")
+def test_a_graph_captured_by_cupy(max_boxes):
+    cupy, predictions = pytest.importorskip("cupy"), hard_heads(max_boxes)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        static, post = cupy.asarray(predictions[0]), postprocessor(predictions[0], "auto", max_det=50)
+        post.padded(static)
+        stream.begin_capture()
+        result = post.padded(static)
+        graph = stream.end_capture()
+        bystanders = [cupy.zeros(4096, "uint8") for _ in range(200)]  # They take whatever the pool has free.
+        for prediction in predictions:
+            static.set(prediction)
+            graph.launch()
+            assert_padded(result, prediction, max_det=50)
+        assert not cupy.stack(bystanders).any()

@@ -47,6 +47,9 @@ class HostMemory:
     def scratch(self, size: int) -> Any:
         return self.empty((size,), "uint8")
 
+    def reserve_for_replays(self, scratch: Any, result: Any) -> None:
+        """If a graph is being captured, see that nothing else gets `scratch`. torch's allocator does that itself."""
+
     def empties(self, counts: list[int], row: Shape, dtype: str) -> list[Any]:
         """An array of each of `counts` rows. None shares memory with another."""
         return [self.empty((count, *row), dtype) for count in counts]
@@ -139,6 +142,10 @@ class CupyMemory(DeviceMemory):
 
     def empty(self, shape: Shape, dtype: str) -> Any:
         return self._cupy.empty(shape, dtype)  # On the current GPU, which `Gpu.run` has made ours.
+
+    def reserve_for_replays(self, scratch: Any, result: Any) -> None:
+        if self._cupy.cuda.get_current_stream(self.gpu.index).is_capturing():
+            weakref.finalize(result, id, scratch)  # A replay needs the result's memory, so it lives long enough.
 
     def address(self, array: Any) -> int:
         return array.data.ptr

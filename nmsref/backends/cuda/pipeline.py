@@ -166,6 +166,7 @@ class Pipeline:
             parameters = job + _PADDED.pack(len(frames), *map(memory.address, results))
             grid = blocks(max_det * (1 + nm), LIGHT_THREADS), 1, images
             self._gpu.function(emit_padded).launch(grid, parameters, stream)
+            memory.reserve_for_replays(scratch, results[0])
         detections, counts = memory.deliver(results, outputs[0])
         return detections, counts
 
