@@ -122,12 +122,21 @@ def test_the_index_of_kept_boxes(max_boxes, arrangement, threshold, overlap):
     )
 
 
-@pytest.mark.parametrize("scale", [2.0**-72, 2.0**-52, 2.0**-20, 2.0**30, 2.0**56])
-def test_the_index_at_every_scale(max_boxes, scale):
-    """Areas that underflow, and that nearly overflow."""
-    boxes, scores = scenes.clustered_boxes(np.random.default_rng(5), min(max_boxes, 9000), per_object=4)
-    boxes = (boxes - boxes.mean()) * np.float32(scale)
-    assert_same(nmsref.nms(boxes, scores, 0.4, backend="cuda"), reference.nms(boxes, scores, 0.4))
+@pytest.mark.parametrize("scale", [2.0**-75, 2.0**-74, 2.0**-52, 1.0, 2.0**62])
+@pytest.mark.parametrize("threshold", [0.1, 0.45, 0.9])
+def test_the_index_at_every_scale(max_boxes, scale, threshold):
+    """Pairs in different chunks, up to as far apart as the threshold allows. Some areas underflow, and some are huge."""
+    rng, pairs = np.random.default_rng(5), min(max_boxes, 6000)
+    size, corner = 2 ** rng.uniform(0, 1.9, (pairs, 2)), rng.uniform(-300, 300, (pairs, 2))
+    reach = (
+        rng.choice([0.3, 1.0, 1.5], (pairs, 1)) * rng.choice([-1, 1], (pairs, 1)) * (1 - threshold) / (1 + threshold)
+    )
+    moved = corner + np.eye(2)[rng.integers(2, size=pairs)] * size * reach
+    boxes = (np.vstack([np.hstack([each, each + size]) for each in (corner, moved)]) * scale).astype(np.float32)
+    scores = np.linspace(1, 0, 2 * pairs, dtype=np.float32)
+    wanted = reference.nms(boxes, scores, threshold)
+    assert len(wanted) < 2 * pairs
+    assert_same(nmsref.nms(boxes, scores, threshold, backend="cuda"), wanted)
 
 
 @pytest.mark.parametrize("chains", [1, 40])

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -118,13 +119,23 @@ def test_results_hold_only_themselves_and_nothing_else_is_held(calls):
     assert set(interpreter.allocations) - before == {each.data_ptr() for each in results}
 
 
-def test_threads_share_a_postprocessor(calls):
-    post = nmsref.Postprocessor(HEAD, max_det=5, backend="cuda", **BUSY)
-    inputs = [lend(torch.tensor(PHOTOS[:, np.random.default_rng(seed).permutation(14)])) for seed in range(8)]
-    with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(lambda prediction: post(prediction)[0].rows.tolist(), inputs))
-    reference = nmsref.Postprocessor(HEAD, max_det=5, backend="reference", **BUSY)
-    assert found == [reference(prediction)[0].rows.tolist() for prediction in inputs]
+@pytest.mark.parametrize("function", ["cuLaunchKernel", "cuStreamSynchronize"])
+def test_another_thread_may_call_at_any_moment(calls, monkeypatch, function):
+    """Whenever this thread enters the driver, which releases the GIL, another makes a whole call on an empty image."""
+    post, prediction, empty = nmsref.Postprocessor(HEAD, backend="cuda"), photos(), lend(0 * photos())
+    original, own_thread, interruptions = getattr(simulator.driver, function), threading.current_thread(), []
+
+    def interrupted(*arguments):
+        if threading.current_thread() is own_thread:
+            with ThreadPoolExecutor(1) as pool:
+                interruptions.append(len(pool.submit(post, empty).result()[0].rows))
+        return original(*arguments)
+
+    post(prediction)
+    monkeypatch.setattr(simulator.driver, function, interrupted)
+    for found, wanted in zip(post(prediction), nmsref.Postprocessor(HEAD, backend="reference")(PHOTOS), strict=True):
+        assert found.boxes.tolist() == wanted.boxes.tolist() != []
+    assert set(interruptions) == {0}
 
 
 def test_another_gpus_context_is_put_back(calls, monkeypatch):
