@@ -125,11 +125,11 @@ def test_the_index_of_kept_boxes(max_boxes, arrangement, threshold, overlap):
 @pytest.mark.parametrize("scale", [2.0**-75, 2.0**-74, 2.0**-52, 1.0, 2.0**62])
 @pytest.mark.parametrize("threshold", [0.1, 0.45, 0.9])
 def test_the_index_at_every_scale(max_boxes, scale, threshold):
-    """Pairs in different chunks, up to as far apart as the threshold allows. Some areas underflow, and some are huge."""
+    """Pairs in different chunks, as far apart as the threshold allows; or farther, which underflow can allow."""
     rng, pairs = np.random.default_rng(5), min(max_boxes, 6000)
     size, corner = 2 ** rng.uniform(0, 1.9, (pairs, 2)), rng.uniform(-300, 300, (pairs, 2))
     reach = (
-        rng.choice([0.3, 1.0, 1.5], (pairs, 1)) * rng.choice([-1, 1], (pairs, 1)) * (1 - threshold) / (1 + threshold)
+        rng.choice([0.3, 1.0, 8.0], (pairs, 1)) * rng.choice([-1, 1], (pairs, 1)) * (1 - threshold) / (1 + threshold)
     )
     moved = corner + np.eye(2)[rng.integers(2, size=pairs)] * size * reach
     boxes = (np.vstack([np.hstack([each, each + size]) for each in (corner, moved)]) * scale).astype(np.float32)

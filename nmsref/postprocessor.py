@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -121,9 +121,9 @@ class Postprocessor:
         return prepared
 
 
-@cache
+@lru_cache(64)
 def from_description(description: str) -> Postprocessor:
-    """The `Postprocessor` that a torch graph describes. It is kept for good: a CUDA graph may refer to its memory."""
+    """The `Postprocessor` that a torch graph describes."""
     given = json.loads(description)
     post = Postprocessor(Head.from_json(json.dumps(given["head"])), resize=given["resize"], backend=given["backend"])
     fields: dict[str, Any] = {

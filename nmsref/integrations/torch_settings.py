@@ -1,8 +1,8 @@
 """The settings of a call, as the arguments of a torch operator: a Python literal, and the tensors among them.
 
 A saved graph then holds all that it needs. In the literal, `...` stands for the next tensor, so a threshold or labels
-that are tensors stay inputs of the graph. Saved graphs contain this text: a change must go on reading the old form.
-torch.compile reads the functions that encode, so they keep to simple Python.
+that are tensors stay inputs of the graph. Saved graphs contain this text, so it has a version, which also
+covers the operators' schemas and the description of a `Postprocessor`. torch.compile reads the functions that encode, so they keep to simple Python.
 """
 
 from __future__ import annotations
@@ -19,13 +19,15 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 from nmsref.heads.resize import Frame
 from nmsref.options import Profile
 
+VERSION = 1
+
 _NOT_FINITE = {"inf": "1e999", "-inf": "-1e999", "nan": "'nan'"}
 """Python has no literal for these. No setting may be NaN, and a string is refused as surely."""
 
 
 def encode(settings: dict[str, Any]) -> tuple[str, list[torch.Tensor]]:
     tensors: list[torch.Tensor] = []
-    return _literal(settings, tensors), tensors
+    return _literal((VERSION, settings), tensors), tensors
 
 
 def decode(text: str, tensors: list[torch.Tensor]) -> dict[str, Any]:
@@ -87,7 +89,10 @@ def _literal(value: Any, tensors: list[torch.Tensor]) -> str:
 
 @lru_cache(256)
 def _parsed(text: str) -> dict[str, Any]:
-    return ast.literal_eval(text)
+    version, settings = ast.literal_eval(text)
+    if version != VERSION:
+        raise ValueError(f"this graph holds nmsref operators of version {version}, and this nmsref reads {VERSION}")
+    return settings
 
 
 def _filled(value: Any, tensors: Iterator[torch.Tensor]) -> Any:
