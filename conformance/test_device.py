@@ -125,11 +125,11 @@ def test_the_index_of_kept_boxes(max_boxes, arrangement, threshold, overlap):
 @pytest.mark.parametrize("scale", [2.0**-75, 2.0**-74, 2.0**-52, 1.0, 2.0**62])
 @pytest.mark.parametrize("threshold", [0.1, 0.45, 0.9])
 def test_the_index_at_every_scale(max_boxes, scale, threshold):
-    """Pairs in different chunks, as far apart as the threshold allows; or farther, which underflow can allow."""
+    """Pairs in different chunks, about as far apart as the threshold allows."""
     rng, pairs = np.random.default_rng(5), min(max_boxes, 6000)
     size, corner = 2 ** rng.uniform(0, 1.9, (pairs, 2)), rng.uniform(-300, 300, (pairs, 2))
     reach = (
-        rng.choice([0.3, 1.0, 8.0], (pairs, 1)) * rng.choice([-1, 1], (pairs, 1)) * (1 - threshold) / (1 + threshold)
+        rng.choice([0.3, 1.0, 1.5], (pairs, 1)) * rng.choice([-1, 1], (pairs, 1)) * (1 - threshold) / (1 + threshold)
     )
     moved = corner + np.eye(2)[rng.integers(2, size=pairs)] * size * reach
     boxes = (np.vstack([np.hstack([each, each + size]) for each in (corner, moved)]) * scale).astype(np.float32)
@@ -137,6 +137,15 @@ def test_the_index_at_every_scale(max_boxes, scale, threshold):
     wanted = reference.nms(boxes, scores, threshold)
     assert len(wanted) < 2 * pairs
     assert_same(nmsref.nms(boxes, scores, threshold, backend="cuda"), wanted)
+
+
+def test_the_index_where_areas_underflow(max_boxes):
+    """Areas and intersection all round to the least float, so boxes that are far apart have an IoU of 1."""
+    pairs = min(max_boxes, 6000)
+    better = np.arange(pairs)[:, None] * [8, 0, 8, 0] + [3, 0, 4.9, 1.5]
+    boxes = (np.vstack([better, better + np.array([1.15, 0, 1.15, 0])]) * 2.0**-75).astype(np.float32)
+    assert_same(nmsref.nms(boxes, np.linspace(1, 0, 2 * pairs), 0.99, backend="reference"), np.arange(pairs))
+    assert_same(nmsref.nms(boxes, np.linspace(1, 0, 2 * pairs, dtype="f"), 0.99, backend="cuda"), np.arange(pairs))
 
 
 @pytest.mark.parametrize("chains", [1, 40])
