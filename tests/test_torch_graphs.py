@@ -357,3 +357,19 @@ def test_the_manual_s_examples(monkeypatch, tmp_path):
     examples = re.findall(r"```py\n(.*?)```", page, re.S)
     assert examples
     exec("\n".join(examples), {"__name__": __name__})
+
+
+def stored_graphs_calls(x):
+    """What tests/stored/graph-1.txt is the TorchScript of."""
+    kept = nmsref.nms(*boxes(x), 0.5), nmsref.batched_nms(*boxes(x), x[0, :, 5:].argmax(1), 0.3, overlap="diou")
+    found = nmsref.non_max_suppression(x, {1: 0.1}, classes=[0, 1], profile="yolov5-7")
+    return *kept, *found, *DETECT.padded(x, (480, 640)), POSE(x, nmsref.Frame(90, 90, 2, 2, 1, 1))[1].keypoints
+
+
+def test_a_graph_of_version_1_still_runs():
+    import nmsref.integrations.torch_ops  # noqa: F401
+
+    code = (Path(__file__).parent / "stored" / "graph-1.txt").read_text("utf-8")
+    assert_follows(torch.jit.CompilationUnit(code).stored_graphs_calls, stored_graphs_calls, head(1), head(2))
+    with pytest.raises(RuntimeError, match="operators of version 2, and this nmsref reads 1"):
+        torch.jit.CompilationUnit(code.replace('"(1,{', '"(2,{')).stored_graphs_calls(head(1))
