@@ -67,7 +67,7 @@ def on_heads(torch, contender, shape, options):
     head = nmsref.Head(layout, num_classes=shape[2] - 5 if layout == "yolov5" else shape[1] - 4)
     post = nmsref.Postprocessor(head, **options, backend="cuda")
     if contender == "nmsref-postprocessor":
-        return post, lambda found: [torch.column_stack(each[:3]) for each in found]
+        return post, lambda found: [torch.column_stack([each.boxes, each.scores, each.classes]) for each in found]
 
     graphs = {}
 

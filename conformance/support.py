@@ -43,6 +43,10 @@ def expected(prediction, labels=None, **options):
     return [detections for detections, _ in results], [rows for _, rows in results]
 
 
+def fields(detections):
+    return list(vars(detections).values())
+
+
 def assert_same(actual, wanted, merged=False):
     """Bit for bit (any NaN is NaN), but for the tolerance of rule 12 on merged coordinates."""
     assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import raw_heads
-from support import assert_same, assert_same_results, expected
+from support import assert_same, assert_same_results, expected, fields
 
 import nmsref
 from nmsref import arrays, backends, reference, scenes
@@ -217,7 +217,7 @@ def test_outputs_of_different_types_and_long_tables():
     found = nmsref.Postprocessor(raw.head, backend="cuda", **options)(raw.outputs, sizes)
     for actual, (wanted, _) in zip(found, raw_heads.expected(raw, sizes, **options), strict=True):
         assert len(wanted.rows)
-        np.testing.assert_equal(tuple(actual), tuple(wanted))
+        np.testing.assert_equal(vars(actual), vars(wanted))
 
 
 @pytest.mark.usefixtures("gpu")
@@ -267,13 +267,28 @@ def test_one_postprocessor_in_many_threads_and_streams(torch, put, max_boxes):
 
 
 @pytest.mark.usefixtures("gpu")
+def test_calls_that_recur_at_one_address_read_what_is_there_now(put):
+    """They are replayed as graphs, and there are more of them than are remembered."""
+    rng = np.random.default_rng(7)
+    boxes, scores = map(put, scenes.clustered_boxes(rng, 5000))
+    for count in range(100, 5000, 60):
+        for _ in range(12):
+            scores.copy_(put(rng.random(5000, np.float32)))
+            wanted = nmsref.nms(boxes[:count].cpu(), scores[:count].cpu(), 0.5).tolist()
+            assert nmsref.nms(boxes[:count], scores[:count], 0.5).tolist() == wanted
+
+
+@pytest.mark.usefixtures("gpu")
 def test_a_result_holds_nothing_but_itself(put, heads):
     boxes, scores = map(put, scenes.clustered_boxes(np.random.default_rng(0), 5000))
     results = [nmsref.nms(boxes, scores, 0.5), *chain(*nmsref.non_max_suppression(put(heads(3)), return_index=True))]
     for task in ("segment", "pose"):
         raw = raw_heads.build("yolov8-maps", task, images=2)
         post, outputs = nmsref.Postprocessor(raw.head, max_det=9), list(map(put, raw.outputs))
-        results += [*post.padded(outputs), *(field for field in chain(*post(outputs)) if field is not None)]
+        results += [
+            *post.padded(outputs),
+            *(field for field in chain(*map(fields, post(outputs))) if field is not None),
+        ]
     assert [each.untyped_storage().nbytes() for each in results] == [each.nbytes for each in results]
 
 
@@ -288,8 +303,10 @@ def test_heads_on_the_device(put, framework, layout, task):
         outputs = [put(np.repeat(output, 2, axis=-1))[..., ::2] for output in raw.outputs]
         found = nmsref.Postprocessor(raw.head)(outputs, (150, 111))
         for actual, (wanted, _) in zip(found, raw_heads.expected(raw, (150, 111)), strict=True):
-            assert {type(field) for field in actual} <= {type(outputs[0]), type(None)}
-            np.testing.assert_equal([each if each is None else arrays.to_numpy(each) for each in actual], list(wanted))
+            assert {type(field) for field in fields(actual)} <= {type(outputs[0]), type(None)}
+            np.testing.assert_equal(
+                [each if each is None else arrays.to_numpy(each) for each in fields(actual)], fields(wanted)
+            )
 
 
 @pytest.mark.usefixtures("gpu")

@@ -8,7 +8,7 @@ import pytest
 import raw_heads
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same, dtypes
+from support import assert_same, dtypes, fields
 
 import nmsref
 from nmsref import arrays, backends
@@ -101,7 +101,7 @@ def assert_as_the_reference(backend, raw, image_size=None, **options):
     wanted = raw_heads.expected(raw, image_size, **options)
     post = nmsref.Postprocessor(raw.head, backend=backend, **options)
     for found, (detections, _) in zip(post(raw.outputs, image_size), wanted, strict=True):
-        for name, actual, right in zip(found._fields, found, detections, strict=True):
+        for name, actual, right in zip(vars(found), fields(found), fields(detections), strict=True):
             assert (actual is None) == (right is None), name
             if right is not None:
                 assert type(actual) is type(raw.outputs[0]), name

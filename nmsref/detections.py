@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 
-class Detections(NamedTuple):
+@dataclass(eq=False)
+class Detections:
     """Entry i of each array belongs to detection i, best first. They are of the outputs' type, on their device."""
 
     boxes: Any
@@ -22,3 +24,6 @@ class Detections(NamedTuple):
     """(n, keypoints, 2 or 3)"""
     angles: Any = None
     """(n,) radians"""
+
+    def __len__(self) -> int:
+        return len(self.scores)

@@ -14,10 +14,13 @@ from nmsref.backends.base import HeadRunner
 from nmsref.detections import Detections
 from nmsref.heads import settings
 from nmsref.heads.head import Head
+from nmsref.heads.layouts import other_input_size
 from nmsref.heads.resize import Frame, Resize, frames
 from nmsref.integrations import torch_stand_ins
 from nmsref.options import Options
 
+VERSION = 1
+"""Of the description that pickles and torch graphs hold."""
 MOST_PREPARED = 32
 """The kinds of outputs (batch sizes, mostly) for which a runner is kept."""
 
@@ -25,6 +28,8 @@ MOST_PREPARED = 32
 class _Prepared(NamedTuple):
     runner: HeadRunner
     images: int
+    other_input: str | None
+    """Why `input_size` cannot be right, which matters only for undoing a resize."""
 
 
 class Postprocessor:
@@ -39,6 +44,9 @@ class Postprocessor:
         options: As for `non_max_suppression`: classes, agnostic, multi_label, max_det, max_nms, merge, redundant,
             profile, overlap, soft, sigma and class_groups.
     """
+
+    # With slots, `post.conf_thres = 0.5` raises an error, where it would otherwise be ignored.
+    __slots__ = ("_backend", "_description", "_head", "_options", "_prepared", "_resize")
 
     def __init__(
         self,
@@ -56,8 +64,8 @@ class Postprocessor:
             backends.load(backend)  # If it cannot run, say so now.
         self._head, self._resize, self._backend = head, resize, backend
         self._prepared: dict[Hashable, _Prepared] = {}
-        described = {"head": json.loads(head.to_json()), "options": self._options.stored()}
-        self._description = json.dumps(described | {"resize": resize, "backend": backend})  # For torch graphs.
+        described = {"version": VERSION, "head": json.loads(head.to_json()), "options": self._options.stored()}
+        self._description = json.dumps(described | {"resize": resize, "backend": backend})  # For graphs and pickles.
 
     @property
     def head(self) -> Head:
@@ -96,13 +104,15 @@ class Postprocessor:
         runner, fitted = self._start(outputs, image_size)
         return runner.padded(outputs, fitted)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_prepared": {}}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_description, (self._description,)
 
     def _start(self, outputs: Sequence[Any], image_size: Any) -> tuple[HeadRunner, tuple[Frame, ...]]:
         key = tuple(map(_signature, outputs))
-        runner, images = self._prepared.get(key) or self._prepare(key, outputs)
+        runner, images, other_input = self._prepared.get(key) or self._prepare(key, outputs)
         fitted = frames(image_size, self._head.input_size, self._resize)
+        if other_input and (fitted or self._head.coordinates == "unit"):
+            raise ValueError(other_input)
         if len(fitted) > 1 and len(fitted) != images:
             raise ValueError(f"image_size has {len(fitted)} sizes for {images} images: give one, or one for each")
         return runner, fitted
@@ -117,14 +127,16 @@ class Postprocessor:
         runner = dispatch.head_runner(self._backend, outputs, reading, options, self._head.input_size)
         if len(self._prepared) >= MOST_PREPARED:
             self._prepared.clear()  # One step, so threads need no lock.
-        prepared = self._prepared[key] = _Prepared(runner, reading.images)
+        prepared = self._prepared[key] = _Prepared(runner, reading.images, other_input_size(self._head, reading))
         return prepared
 
 
 @lru_cache(64)
 def from_description(description: str) -> Postprocessor:
-    """The `Postprocessor` that a torch graph describes."""
+    """The `Postprocessor` that a torch graph or a pickle describes."""
     given = json.loads(description)
+    if given["version"] != VERSION:
+        raise ValueError(f"this Postprocessor is of version {given['version']}, and this nmsref reads {VERSION}")
     post = Postprocessor(Head.from_json(json.dumps(given["head"])), resize=given["resize"], backend=given["backend"])
     fields: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value for name, value in given["options"].items()
@@ -142,4 +154,5 @@ def _signature(output: Any) -> tuple[Any, ...]:
     except AttributeError:
         raise TypeError(
             f"outputs must be a NumPy array, a tensor or a CuPy array, or a list of them; got a {type(output).__name__}"
+            " (if the model also returns its inner features, as ultralytics' do, pass model(pictures)[0])"
         ) from None

@@ -18,7 +18,7 @@ if not numba.config.ENABLE_CUDASIM:
     pytest.skip("needs NUMBA_ENABLE_CUDASIM=1", allow_module_level=True)
 torch = pytest.importorskip("torch")
 
-from nmsref.backends.cuda import boxes, interpreter, memory, pipeline, simulator  # noqa: E402
+from nmsref.backends.cuda import boxes, interpreter, mailbox, memory, pipeline, simulator  # noqa: E402
 
 STREAM = 77
 HEAD = nmsref.Head("yolov5", num_classes=3)
@@ -99,11 +99,24 @@ def test_padded_only_launches(calls, options, suppression):
 
 def test_the_eager_call_is_the_same_work_and_one_wait(calls):
     post, prediction = nmsref.Postprocessor(HEAD, max_det=5, backend="cuda"), photos()
-    post(prediction)
+    nmsref.non_max_suppression(prediction, max_det=4, backend="cuda")
     calls.clear()
     post(prediction)
-    nmsref.non_max_suppression(prediction, max_det=5, backend="cuda")
-    assert calls == ["begin", "select", "suppress_alone", "cuStreamSynchronize", "emit"] * 2
+    assert calls == ["begin", "select", "suppress_alone", "cuStreamSynchronize", "emit"]
+
+
+def test_a_call_that_recurs_is_replayed_and_reads_the_new_input(calls, monkeypatch):
+    scratch, prediction = lend(torch.empty(1 << 16, dtype=torch.uint8)), photos()
+    monkeypatch.setattr(pipeline.memory_for(prediction), "scratch", lambda _: scratch)  # As an allocator would.
+    monkeypatch.setattr(mailbox, "MOST_REMEMBERED", 3)
+    post, reference = (nmsref.Postprocessor(HEAD, backend=backend) for backend in ("cuda", "reference"))
+    for size in [(90, 90)] * 3 + [(50, 60), (60, 50), (70, 70), *[(90, 90)] * 3]:
+        prediction.copy_(prediction.roll(3, 1))
+        before = len(calls)
+        assert post(prediction, size)[1].boxes.tolist() == reference(prediction, size)[1].boxes.tolist()
+        assert post(prediction, size)[1].rows.tolist() == reference(prediction, size)[1].rows.tolist()
+    assert calls[before:] == ["cuGraphLaunch", "cuStreamSynchronize", "emit"] * 2
+    assert calls.count("cuGraphExecDestroy") >= 3
 
 
 def test_results_hold_only_themselves_and_nothing_else_is_held(calls):
@@ -111,7 +124,10 @@ def test_results_hold_only_themselves_and_nothing_else_is_held(calls):
     post(prediction)
     gc.collect()
     before = set(interpreter.allocations)
-    results = [*post.padded(prediction), *(field for found in post(prediction) for field in found[:4])]
+    results = [
+        *post.padded(prediction),
+        *(field for found in post(prediction) for field in [*vars(found).values()][:4]),
+    ]
     for part in nmsref.non_max_suppression(prediction, backend="cuda", return_index=True):
         results += part
     results.append(nmsref.nms(prediction[0, :, :4], prediction[0, :, 4], 0.5, backend="cuda"))

@@ -83,7 +83,7 @@ def test_the_predictor_gives_the_same(config, end_to_end):
 def assert_close(found, wanted):
     if found.masks is not None:  # The predictor drops a detection whose mask is empty.
         filled = found.masks.any(dim=(1, 2))
-        found = nmsref.Detections(*(field if field is None else field[filled] for field in found))
+        found = nmsref.Detections(*(field if field is None else field[filled] for field in vars(found).values()))
     theirs = wanted.boxes if found.angles is None else wanted.obb
     assert found.classes.tolist() == theirs.cls.tolist()
     np.testing.assert_allclose(found.scores, theirs.conf, rtol=1e-6)

@@ -29,6 +29,10 @@ POSE = Head("yolov8", num_classes=1, task="pose", keypoint_shape=(17, 3), coordi
 ROWS = Head("yolov8-rows", num_classes=4)
 
 
+def assert_same_detections(found, wanted):
+    np.testing.assert_equal(list(map(vars, found)), list(map(vars, wanted)))
+
+
 def rows(seed=0, images=1):
     rng = np.random.default_rng(seed)
     return np.stack([scenes.head(rng, "yolov8-rows", rows=300, classes=4) for _ in range(images)])
@@ -227,7 +231,7 @@ def test_image_sizes_in_any_container():
     post, outputs, size = Postprocessor(ROWS), rows(images=2), [333, 500]
     wanted = post(outputs, (333, 500))
     for given in (size, [size], np.array(size), np.array([size, size]), [tuple(size), np.float32(size)]):
-        np.testing.assert_equal(post(outputs, given), wanted)
+        assert_same_detections(post(outputs, given), wanted)
     size[0] = 100
     assert post(outputs, size)[0].boxes.max(axis=0)[3] <= 100
 
@@ -246,7 +250,7 @@ def test_decoded_heads_give_what_non_max_suppression_gives(layout, options):
     prediction = scenes.head(np.random.default_rng(0), layout, rows=300, classes=4)[None]
     [wanted], [wanted_rows] = nmsref.non_max_suppression(prediction, layout=layout, return_index=True, **options)
     [found] = Postprocessor(Head(layout, num_classes=4), **options)(prediction)
-    np.testing.assert_equal(np.column_stack(found[:3]), wanted)
+    np.testing.assert_equal(np.column_stack([found.boxes, found.scores, found.classes]), wanted)
     assert found.rows.tolist() == wanted_rows.tolist() != []
 
 
@@ -265,7 +269,7 @@ def test_any_memory_layout_is_read_and_none_is_written():
     wanted = post(output)
     backwards = np.flip(np.flip(output).copy())
     for other in (np.asfortranarray(output), backwards, output.repeat(2, axis=3)[..., ::2], output.astype(">f4")):
-        np.testing.assert_equal(post(other), wanted)
+        assert_same_detections(post(other), wanted)
     assert len(wanted[1].rows) > 3
 
 
@@ -273,7 +277,9 @@ def test_each_result_owns_only_its_own_memory():
     head = Head("yolov8-rows", num_classes=2, task="pose", keypoint_shape=(1, 2))
     for found in Postprocessor(head, 0.01)(rows(images=2), (333, 500)):
         assert len(found.rows) > 0
-        assert all(field.flags.owndata and field.flags.c_contiguous for field in found if field is not None)
+        assert all(
+            field.flags.owndata and field.flags.c_contiguous for field in vars(found).values() if field is not None
+        )
 
 
 def test_tensors_give_tensors():
@@ -281,7 +287,7 @@ def test_tensors_give_tensors():
     head, prototypes = Head("yolov8-rows", num_classes=2, task="segment"), np.ones((1, 2, 8, 8), np.float32)
     [wanted] = Postprocessor(head, 0.01)([rows(), prototypes], (33, 50))
     [found] = Postprocessor(head, 0.01)([torch.tensor(rows(), requires_grad=True), torch.tensor(prototypes)], (33, 50))
-    for tensor, array in zip(found[:5], wanted[:5], strict=True):
+    for tensor, array in zip([*vars(found).values()][:5], [*vars(wanted).values()][:5], strict=True):
         np.testing.assert_array_equal(tensor.numpy(), array, strict=True)
         assert tensor.untyped_storage().nbytes() == array.nbytes > 0
     with pytest.raises(ValueError, match="one framework"):
@@ -307,4 +313,33 @@ def test_a_postprocessor_is_pickled_and_shared_by_threads():
     wanted = [post(*call) for call in calls]
     copy = pickle.loads(pickle.dumps(post))
     with ThreadPoolExecutor(4) as pool:
-        np.testing.assert_equal(list(pool.map(lambda call: copy(*call), calls * 2)), wanted * 2)
+        for found, right in zip(pool.map(lambda call: copy(*call), calls * 2), wanted * 2, strict=True):
+            assert_same_detections(found, right)
+
+
+def test_the_length_of_detections_is_their_number():
+    rows = np.array([[[5, 5, 4, 4, 0.9], [50, 50, 4, 4, 0.8]], [[0] * 5] * 2], np.float32)
+    assert list(map(len, Postprocessor(Head("yolov8-rows", num_classes=1))(rows))) == [2, 0]
+
+
+def test_setting_an_option_afterwards_is_an_error():
+    with pytest.raises(AttributeError, match="conf_thres"):
+        Postprocessor(Head("yolov8", num_classes=1)).conf_thres = 0.9
+
+
+@pytest.mark.parametrize(("layout", "rows", "columns"), [("yolov8-rows", 5040, 5), ("yolov5", 3 * 5040, 6)])
+def test_rows_of_another_input_size_are_not_restored(layout, rows, columns):
+    outputs = np.zeros((1, rows, columns), np.float32)
+    with pytest.raises(ValueError, match=f"{rows} rows come from an input of another size than 640 x 640"):
+        Postprocessor(Head(layout, num_classes=1))(outputs, (1080, 1920))
+    with pytest.raises(ValueError, match="set the Head's input_size"):
+        Postprocessor(Head(layout, num_classes=1, coordinates="unit"))(outputs)
+    assert len(Postprocessor(Head(layout, num_classes=1))(outputs)) == 1
+    assert len(Postprocessor(Head(layout, num_classes=1))(outputs[:, :1000], (1080, 1920))) == 1
+    assert len(Postprocessor(Head(layout, num_classes=1, input_size=(384, 640)))(outputs, (1080, 1920))) == 1
+
+
+def test_a_pickle_of_another_version_is_refused():
+    pickled = pickle.dumps(Postprocessor(Head("yolov8", num_classes=1)))
+    with pytest.raises(ValueError, match="Postprocessor is of version 2"):
+        pickle.loads(pickled.replace(b'{"version": 1', b'{"version": 2'))

@@ -373,3 +373,15 @@ def test_a_graph_of_version_1_still_runs():
     assert_follows(torch.jit.CompilationUnit(code).stored_graphs_calls, stored_graphs_calls, head(1), head(2))
     with pytest.raises(RuntimeError, match="operators of version 2, and this nmsref reads 1"):
         torch.jit.CompilationUnit(code.replace('"(1,{', '"(2,{')).stored_graphs_calls(head(1))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_program_that_returns_detections_can_be_saved(strict):
+    class Detector(torch.nn.Module):
+        def forward(self, x):
+            return POSE(x)
+
+    torch.export.save(torch.export.export(Detector(), (head(0),), strict=strict), saved := io.BytesIO())
+    saved.seek(0)
+    for found, wanted in zip(torch.export.load(saved).module()(head(1)), POSE(head(1)), strict=True):
+        torch.testing.assert_close(vars(found), vars(wanted), rtol=0, atol=0)

@@ -31,7 +31,7 @@ class SharedRunner:
             frame = _frame(frames, number)
             found = restore.restore(found, reading, frame)
             detections = restore.as_detections(found, rows, reading, self._masks(outputs, number, found, frame))
-            results.append(Detections._make(_like(field, outputs[0]) for field in detections))
+            results.append(Detections(*(_like(field, outputs[0]) for field in vars(detections).values())))
         return results
 
     def padded(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> tuple[Any, Any]:

@@ -22,6 +22,9 @@ TASKS: tuple[Task, ...] = get_args(Task)
 COARSEST_SCORE_STEP = 0.5
 """With a larger quantisation step, at most one score between 0 and 1 can be written."""
 
+FEWEST_COARSE_CELLS = 16
+"""No model has a smaller input than 128 x 128, so fewer rows are not those of a whole grid."""
+
 BOX, OBJECTNESS, SCORES, SUM, EXTRAS = Role
 WITH_OBJECTNESS: Split = ((BOX, OBJECTNESS, SCORES, EXTRAS),)
 WITHOUT_OBJECTNESS: Split = ((BOX, SCORES, EXTRAS),)
@@ -245,6 +248,26 @@ LAYOUTS: dict[str, Layout] = {
     ),
     "yolox": MapsOrRows(BoxForm.OFFSETS, (WITH_OBJECTNESS, ((BOX,), (OBJECTNESS,), (SCORES,))), ("detect",)),
 }
+
+
+def other_input_size(head: Head, reading: Reading) -> str | None:
+    """An error's text, if there is a decoded row for each cell of some input that is not the Head's."""
+    layout = LAYOUTS[head.layout]
+    if layout.on_grid or layout.finished:
+        return None
+    height, width = head.input_size
+    cells = sum(math.ceil(height / stride) * math.ceil(width / stride) for stride in head.strides)
+    anchors = (1, 2, 3, 4) if reading.has_objectness else (1,)
+    if reading.rows in [cells * count for count in anchors]:
+        return None
+    # Sides are multiples of the largest stride, and each of its cells has the same number of finer ones under it.
+    coarse_cells, spare = divmod(reading.rows, sum((max(head.strides) // stride) ** 2 for stride in head.strides))
+    if spare or coarse_cells < FEWEST_COARSE_CELLS or len(head.strides) == 1:
+        return None
+    return (
+        f"{reading.rows} rows come from an input of another size than {height} x {width}, which has {cells} cells; "
+        "set the Head's input_size to the (height, width) that the model was given, and check strides"
+    )
 
 
 def read_prediction(shape: tuple[int, ...], options: Options) -> Reading:

@@ -62,12 +62,12 @@ def postprocess(
         )
         if head.task == "segment":
             mask_size = _mask_size(head, image, sizes, image_size)
-            found = found._replace(masks=first.new_empty((count, *mask_size), dtype=torch.bool))
+            found.masks = first.new_empty((count, *mask_size), dtype=torch.bool)
         elif head.keypoint_shape is not None:
-            found = found._replace(keypoints=floats.new_empty((count, *head.keypoint_shape)))
+            found.keypoints = floats.new_empty((count, *head.keypoint_shape))
         elif head.task == "obb":
-            found = found._replace(angles=floats.new_empty(count))
-        fields += [field for field in found if field is not None]
+            found.angles = floats.new_empty(count)
+        fields += [field for field in vars(found).values() if field is not None]
     return fields
 
 

@@ -13,6 +13,7 @@ import torch
 import torch.onnx
 
 from nmsref import api, compat
+from nmsref.detections import Detections
 from nmsref.integrations import torch_fakes as fakes
 from nmsref.integrations.torch_settings import decode, decode_image_size, decode_profile
 from nmsref.postprocessor import from_description
@@ -20,6 +21,7 @@ from nmsref.postprocessor import from_description
 _FIRST_ONNX_OPSET = 1
 
 _library = torch.library.Library("nmsref", "DEF")
+torch.export.register_dataclass(Detections, serialized_type_name="nmsref.Detections")
 
 
 def _define(schema: str, body: Callable[..., Any], fake: Callable[..., Any], capturable: bool = False) -> None:
@@ -78,7 +80,7 @@ def _postprocess(
     """Image after image, the fields of `Detections` that are not None."""
     _check_batch(outputs[0], images)
     found = from_description(description)(outputs, decode_image_size(sizes, image_size))
-    return [field.contiguous() for detections in found for field in detections if field is not None]
+    return [field.contiguous() for detections in found for field in vars(detections).values() if field is not None]
 
 
 def _padded(

@@ -2,7 +2,7 @@
 
 A saved graph then holds all that it needs. In the literal, `...` stands for the next tensor, so a threshold or labels
 that are tensors stay inputs of the graph. Saved graphs contain this text, so it has a version, which also
-covers the operators' schemas and the description of a `Postprocessor`.
+covers the operators' schemas.
 
 torch.compile reads the functions that encode, so they keep to simple Python.
 """

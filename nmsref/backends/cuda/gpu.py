@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from nmsref.backends.cuda import health
 from nmsref.backends.cuda.kernel import Kernel
@@ -18,8 +17,6 @@ T = TypeVar("T")
 Grid = tuple[int, int, int]
 
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2
-_PORTABLE_AND_MAPPED = 1 | 2
-_LEAST_MAILBOX = 256
 _loading = threading.Lock()
 
 
@@ -54,7 +51,7 @@ class _ThreadsParameters(Parameters, threading.local):
 
 
 Launch = tuple[Any, Grid, int, Parameters]
-"""A launch that never changes: the function's handle, the grid, the threads and the parameters."""
+"""The function's handle, the grid, the threads and the parameters."""
 
 
 class Function:
@@ -75,18 +72,14 @@ class Function:
         parameters.bytes[:] = packed
         return self._handle, grid, self._threads, parameters
 
-    def launch(self, grid: Grid, packed: bytes, stream: Any) -> None:
-        """`packed` may stop short of parameters that the kernel will not use."""
+    def once(self, grid: Grid, packed: bytes) -> Launch:
+        """Valid until this thread asks for another. `packed` may stop short of parameters that will not be used."""
         parameters = self._parameters
         parameters.bytes[: len(packed)] = packed
-        queue([(self._handle, grid, self._threads, parameters)], stream)
+        return self._handle, grid, self._threads, parameters
 
-
-class Mailbox(NamedTuple):
-    """Host memory that kernels write to directly, which is sooner than a copy."""
-
-    address: int
-    words: memoryview
+    def launch(self, grid: Grid, packed: bytes, stream: Any) -> None:
+        queue([self.once(grid, packed)], stream)
 
 
 def queue(launches: Iterable[Launch], stream: Any) -> None:
@@ -108,7 +101,6 @@ class Gpu:
         self._context = call(driver.cuDevicePrimaryCtxRetain, call(driver.cuDeviceGet, index))
         self._context_number = int(self._context)
         self._functions: dict[Kernel, Function] = {}
-        self._spare_mailboxes: defaultdict[int, list[Mailbox]] = defaultdict(list)
 
     def run(self, work: Callable[..., T], *arguments: Any) -> T:
         """`work(*arguments)`, with this GPU as the thread's current one. Every other method needs that."""
@@ -126,18 +118,6 @@ class Gpu:
                 if kernel not in self._functions:
                     self._functions[kernel] = Function(kernel, self.index)
         return self._functions[kernel]
-
-    def borrow_mailbox(self, words: int) -> Mailbox:
-        """One that no other call is using."""
-        words = _LEAST_MAILBOX if words <= _LEAST_MAILBOX else 1 << (words - 1).bit_length()
-        try:
-            return self._spare_mailboxes[words].pop()
-        except IndexError:
-            address = int(call(driver.cuMemHostAlloc, 8 * words, _PORTABLE_AND_MAPPED))
-            return Mailbox(address, memoryview((ctypes.c_char * (8 * words)).from_address(address)).cast("B").cast("q"))
-
-    def return_mailbox(self, mailbox: Mailbox) -> None:
-        self._spare_mailboxes[len(mailbox.words)].append(mailbox)
 
 
 @cache

@@ -11,7 +11,7 @@ from typing import Any
 from nmsref import arrays
 from nmsref.backends.cuda.describe import settings_for, source_for
 from nmsref.backends.cuda.emit import emit_padded
-from nmsref.backends.cuda.gpu import call
+from nmsref.backends.cuda.gpu import call, queue
 from nmsref.backends.cuda.job import BAD_CLASS, INDEX_MASK, UNFINISHED
 from nmsref.backends.cuda.kernel import packer
 from nmsref.backends.cuda.masks import MaskArrays, mask_logits, paint_masks
@@ -30,8 +30,8 @@ MAX_IMAGES = 65535
 """The height of a grid of blocks."""
 BUSY_THRESHOLD = 0.1
 """Under this `conf_thres`, expect thousands of candidates, which are worth the launches of a head start."""
-MOST_HEAD_STARTS = 64
-"""More images than this keep the GPU busy with a block for each."""
+MOST_HEAD_STARTS = 4
+"""More images than this are done sooner by a block each, which compares far fewer pairs."""
 PATIENCE = 4 * RUN
 """The candidates after which a waiting host would rather start again, with the whole GPU."""
 PIXELS_PER_THREAD = 64
@@ -160,10 +160,10 @@ class Pipeline:
         if images:  # The kernels start while the results are being allocated.
             plan, stream, inputs = self._certain_plan, memory.stream(), memory.place(outputs)
             scratch = memory.scratch(plan.size)
-            job = plan.start(memory.address(scratch), 0, self._all_tables(inputs, frames), stream)
+            queue(plan.launches(memory.address(scratch), 0, self._all_tables(inputs, frames)), stream)
         results = [memory.empty((images, max_det, 6 + nm), "float32"), memory.empty((images,), "int64")]
         if images:
-            parameters = job + _PADDED.pack(len(frames), *map(memory.address, results))
+            parameters = plan.job(memory.address(scratch)) + _PADDED.pack(len(frames), *map(memory.address, results))
             grid = blocks(max_det * (1 + nm), LIGHT_THREADS), 1, images
             self._gpu.function(emit_padded).launch(grid, parameters, stream)
             memory.reserve_for_replays(scratch, results[0])

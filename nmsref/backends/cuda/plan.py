@@ -6,15 +6,16 @@ import struct
 from collections.abc import Iterator
 from enum import Enum
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nmsref.backends.cuda.alone import suppress_alone
 from nmsref.backends.cuda.begin import CLEARED_PER_BLOCK, LINE_WORDS, PAGE_BYTES, begin
 from nmsref.backends.cuda.chunks import compare_chunk, settle_chunk
 from nmsref.backends.cuda.emit import FRAME_FLOATS
-from nmsref.backends.cuda.gpu import Gpu, Grid, Launch, queue
+from nmsref.backends.cuda.gpu import Gpu, Grid, Launch
 from nmsref.backends.cuda.job import BY_ROW, COUNTERS, INDEX_MASK, Job, Settings
 from nmsref.backends.cuda.kernel import Kernel, packer, parts, pointed_dtype
+from nmsref.backends.cuda.mailbox import spare_mailboxes
 from nmsref.backends.cuda.merge import merge
 from nmsref.backends.cuda.rank import merge_runs, rank_best_chunk, sort_runs
 from nmsref.backends.cuda.settle import most_edges
@@ -22,6 +23,7 @@ from nmsref.backends.cuda.target import CHUNK, FAN_IN, LIGHT_THREADS, RANKING_BL
 
 ALIGNMENT = 8 * LINE_WORDS
 """Of the arrays. `begin` stores whole lines, so the tables must end on one."""
+LEAST_MAILBOX = 256
 
 _JOB = packer(Job)
 _INTEGER = struct.Struct("q")
@@ -84,6 +86,8 @@ class Plan:
     def __init__(self, gpu: Gpu, source: Source, settings: Settings, strategy: Strategy, room: Room) -> None:
         self.source, self.settings, self.strategy, self.room = source, settings, strategy, room
         self.images = source.grid[2]
+        self.mailbox_words = _power_of_two(max(2 * self.images, LEAST_MAILBOX))
+        self.spare_mailboxes = spare_mailboxes(gpu, self.mailbox_words)
         self._lay_out()
         self._begin = gpu.function(begin)
         self._steps = [(gpu.function(step.kernel), step) for step in self._order_of_work()]
@@ -173,17 +177,16 @@ class Plan:
         ]
         return jobs[0], launches
 
-    def start(self, scratch: int, mailbox: int, tables: bytes, stream: Any) -> bytes:
-        """Queue all up to the last verdict, in the `size` bytes at `scratch` -> the packed `Job`.
+    def job(self, scratch: int) -> bytes:
+        """The packed `Job` for the `size` bytes at `scratch`."""
+        return self._packed(scratch)[0]
 
-        `tables` is the addresses, the source's tables and the frames, end to end.
-        """
-        job, launches = self._packed(scratch)
+    def launches(self, scratch: int, mailbox: int, tables: bytes) -> Iterator[Launch]:
+        """All up to the last verdict. `tables` is the addresses, the source's tables and the frames, end to end."""
         cleared, tables = self._cleared_words, _INTEGER.pack(mailbox) + tables
         for offset in range(0, len(tables), PAGE_BYTES):
             page = tables[offset : offset + PAGE_BYTES]
             where = _BEGIN.pack(scratch + self._cleared_start, cleared, scratch + offset, len(page) // 8)
-            self._begin.launch(self._clearing, where + page, stream)
+            yield self._begin.once(self._clearing, where + page)
             cleared = 0
-        queue(launches, stream)
-        return job
+        yield from self._packed(scratch)[1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from nmsref.backends.cuda.interpreter import RUBBISH, allocations, launch, rest_
 from nmsref.backends.cuda.kernel import Kernel, parts, pointed_dtype
 
 SUCCESS = 0
+Graph = list[tuple[Kernel, tuple[int, ...], int, bytes]]
 
 
 def _argument(hint: Any, values: Iterator[Any], pointers: list[int]) -> Any:
@@ -27,10 +29,15 @@ def _argument(hint: Any, values: Iterator[Any], pointers: list[int]) -> Any:
     return np.float32(value) if hint is float else value
 
 
+def _copied_parameters(extra: int) -> bytes:
+    _, buffer, _, size, _ = (ctypes.c_size_t * 5).from_address(extra)
+    return ctypes.string_at(buffer, ctypes.c_size_t.from_address(size).value)
+
+
 class Driver:
     """The part of `cuda.bindings.driver` that the backend calls. Each function returns a status, then its results."""
 
-    CUstream = int
+    CUstream, CUDA_KERNEL_NODE_PARAMS = int, SimpleNamespace
     _seeds = itertools.count()
 
     def cuDeviceGet(self, index: int) -> tuple[int, int]:
@@ -70,14 +77,40 @@ class Driver:
 
     def cuLaunchKernel(self, kernel: Kernel, *arguments: Any) -> tuple[int]:
         *grid, threads, _, _, _, _, _, extra = arguments
-        _, buffer, _, size, _ = (ctypes.c_uint64 * 5).from_address(extra)
-        values = kernel.parameters.unpack(ctypes.string_at(buffer, ctypes.c_size_t.from_address(size).value))
+        self._run(kernel, tuple(grid), threads, _copied_parameters(extra))
+        return (SUCCESS,)
+
+    def cuGraphCreate(self, flags: int) -> tuple[int, Graph]:
+        return SUCCESS, []
+
+    def cuGraphAddKernelNode(self, graph: Graph, before: list[int], count: int, node: Any) -> tuple[int, int]:
+        if before[:count] != list(range(len(graph)))[-1:]:
+            raise ValueError("each node must follow the last")
+        grid = node.gridDimX, node.gridDimY, node.gridDimZ
+        graph.append((node.func, grid, node.blockDimX, _copied_parameters(node.extra)))
+        return SUCCESS, len(graph) - 1
+
+    def cuGraphInstantiate(self, graph: Graph, flags: int) -> tuple[int, Graph]:
+        return SUCCESS, graph.copy()
+
+    def cuGraphLaunch(self, graph: Graph, stream: int) -> tuple[int]:
+        for node in graph:
+            self._run(*node)
+        return (SUCCESS,)
+
+    def cuGraphDestroy(self, graph: Graph) -> tuple[int]:
+        graph.clear()
+        return (SUCCESS,)
+
+    cuGraphExecDestroy = cuGraphDestroy
+
+    def _run(self, kernel: Kernel, grid: tuple[int, ...], threads: int, packed: bytes) -> None:
+        values = kernel.parameters.unpack(packed)
         hints = [item for hint in kernel.hints for item in parts(hint) or [hint]]
         pointers = [value for value, hint in zip(values, hints, strict=False) if pointed_dtype(hint)]
         remaining = iter(values)
         unpacked = [_argument(hint, remaining, pointers) for hint in kernel.hints]
-        launch(lambda: kernel.function(*unpacked), tuple(grid), threads, seed=next(self._seeds))
-        return (SUCCESS,)
+        launch(lambda: kernel.function(*unpacked), grid, threads, seed=next(self._seeds))
 
 
 driver = Driver()

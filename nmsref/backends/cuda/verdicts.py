@@ -8,6 +8,7 @@ from typing import Any
 
 from nmsref.backends.cuda.emit import Arrays, emit
 from nmsref.backends.cuda.gpu import wait
+from nmsref.backends.cuda.mailbox import Mailbox
 from nmsref.backends.cuda.memory import HostMemory
 from nmsref.backends.cuda.plan import Plan
 from nmsref.backends.cuda.target import IMAGES_AT_ONCE, LIGHT_THREADS
@@ -21,16 +22,22 @@ class Verdicts:
     __slots__ = ("_address", "_emit", "_parts", "_scratch", "found", "job", "kept", "stream")
 
     def __init__(self, memory: HostMemory, plan: Plan, tables: bytes) -> None:
-        gpu, words = memory.gpu, 2 * plan.images
-        self.stream, self._scratch, mailbox = memory.stream(), memory.scratch(plan.size), gpu.borrow_mailbox(words)
-        self.job = plan.start(memory.address(self._scratch), mailbox.address, tables, self.stream)
+        try:
+            mailbox = plan.spare_mailboxes.pop()
+        except IndexError:
+            mailbox = Mailbox(plan.mailbox_words)
+        self.stream, self._scratch = memory.stream(), memory.scratch(plan.size)
+        scratch = memory.address(self._scratch)
+        mailbox.send((plan, scratch, tables), plan.launches(scratch, mailbox.address, tables), self.stream)
+
         # Whatever is done before the wait is done while the GPU works.
-        self._emit, self._address, self._parts = gpu.function(emit), memory.address, 1 + plan.settings.nm
-        kept, found = mailbox.words[0:words:2], mailbox.words[1:words:2]
+        self.job, self._parts = plan.job(scratch), 1 + plan.settings.nm
+        self._emit, self._address = memory.gpu.function(emit), memory.address
+        kept, found = mailbox.words[0 : 2 * plan.images : 2], mailbox.words[1 : 2 * plan.images : 2]
         wait(self.stream)
         self.kept: list[int] = kept.tolist()
         self.found: list[int] = found.tolist()
-        gpu.return_mailbox(mailbox)  # Not after an error, when a kernel may yet write to it.
+        plan.spare_mailboxes.append(mailbox)  # Not after an error, when a kernel may yet write to it.
 
     def emit(self, frame_count: int, *results: Sequence[Any]) -> None:
         """Fill the results. They are in the order of `Arrays`: each a list with an array for each image, or empty."""
