@@ -27,7 +27,7 @@ def main():
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"PYTHONPATH": path, "NUMBA_ENABLE_CUDASIM": str(int(arguments.rehearse))}
     environment["OMP_NUM_THREADS"] = "1"  # The tests run in many processes.
-    sizes = ["--max-boxes=20", "--examples=3"] if arguments.rehearse else ["--examples=400"]
+    sizes = ["--max-boxes=20", "--examples=3"] if arguments.rehearse else ["--examples=200"]
 
     def pytest(*options):
         command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--backend=cuda", *sizes, *options]

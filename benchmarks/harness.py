@@ -54,7 +54,10 @@ def check_and_time(benchmark, name, contender, call, inputs, answer, tidy=lambda
     found, wanted = as_set(tidy(call(*inputs[0]))), as_set(answer())
     # Peers round differently (class offsets, float64), which may change a box in a hundred. Ours may change none.
     assert len(found ^ wanted) <= (0 if contender.startswith("nmsref") else len(wanted) / 100)
+    time(benchmark, name, contender, call, inputs)
 
+
+def time(benchmark, name, contender, call, inputs):
     def rotate():
         for each in inputs:
             call(*each)

@@ -3,6 +3,8 @@
 It is not exact: classes and images are kept apart by offsets, and torchvision's CUDA kernel rounds differently.
 """
 
+import math
+
 import torch
 import torchvision
 
@@ -56,3 +58,42 @@ def call_per_image(**options):
     """With many candidates in a batch this is the quicker, because torchvision's time is quadratic in them."""
     detect = one_call(**options)
     return lambda prediction: [detect(image[None])[0] for image in prediction]
+
+
+def yolov8_maps(head, image_size, conf_thres=0.25, iou_thres=0.45, max_det=300):
+    """One image's raw maps, then its prototypes if it has any -> detections in the stretched picture, and masks.
+
+    Only the rows that pass are decoded.
+    """
+    (height, width), classes = head.input_size, head.num_classes
+    cells = [
+        ((x + 0.5) * stride, (y + 0.5) * stride) * 2 + (-stride, -stride, stride, stride)
+        for stride in head.strides
+        for y in range(height // stride)
+        for x in range(width // stride)
+    ]
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    cells, size = torch.tensor(cells, device=device), torch.tensor(image_size[::-1] * 2, device=device)
+    gain, least_logit = size / torch.tensor([width, height] * 2, device=device), math.log(conf_thres / (1 - conf_thres))
+    numbers, zero = torch.arange(16.0, device=device), torch.zeros(4, device=device)
+    ys, xs = (torch.arange(side, device=device) for side in image_size)
+
+    def detect(*outputs):
+        table = torch.cat([each[0].flatten(1) for each in outputs[: len(head.strides)]], 1)
+        logits, best = table[64 : 64 + classes].max(0)
+        rows = (logits > least_logit).nonzero()[:, 0]
+        table, cell, best = table[:, rows].T.float(), cells[rows], best[rows]
+        corners = torch.addcmul(cell[:, :4], table[:, :64].unflatten(1, (4, 16)).softmax(2) @ numbers, cell[:, 4:])
+        scores = logits[rows].float().sigmoid()
+        kept = torchvision.ops.nms(corners.add(best[:, None], alpha=OFFSET), scores, iou_thres)[:max_det]
+        boxes, masks = (corners[kept] * gain).clamp(zero, size), None
+        if head.task == "segment":
+            prototypes = outputs[-1][0].float()
+            small = (table[kept, 64 + classes :] @ prototypes.flatten(1)).unflatten(1, prototypes.shape[1:])
+            x1, y1, x2, y2 = boxes[:, :, None].unbind(1)
+            masks = torch.nn.functional.interpolate(small[None], image_size, mode="bilinear")[0] > 0
+            masks &= ((y1 <= ys) & (ys < y2))[:, :, None]
+            masks &= ((x1 <= xs) & (xs < x2))[:, None]
+        return boxes, scores[kept], best[kept], masks
+
+    return detect
