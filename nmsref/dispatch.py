@@ -103,7 +103,7 @@ def _known_case_problem(boxes: Any, scores: Any) -> str | None:
         kept = backends.load("cuda").nms(boxes, scores, _KNOWN_THRESHOLD, None).tolist()
     except BackendError as error:  # It names its own cure.
         return str(error)
-    except Exception as error:  # Compilers and drivers that do not match fail in many ways.
+    except Exception as error:  # Even importing numba-cuda can fail in many ways.
         return f"the cuda backend failed with {error!r}; {cure}"
     return (
         None if kept == _KNOWN_ANSWER else f"the cuda backend kept {kept} of a known case, not {_KNOWN_ANSWER}; {cure}"

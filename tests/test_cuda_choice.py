@@ -60,6 +60,14 @@ def test_a_gpu_that_is_too_old_is_named(monkeypatch, driver, capability, install
     assert health.device_problem(1) == (None if works else problem)
 
 
+def test_a_compiler_that_fails_is_named(monkeypatch, driver):
+    from nmsref.backends.cuda import begin, compiler, gpu
+
+    monkeypatch.setattr(compiler, "load", raising(OSError("no libnvvm")))
+    with pytest.raises(nmsref.BackendError, match=r"cannot compile .*no libnvvm.*\[cuda12\]"):
+        gpu.Function(begin.begin, 0)
+
+
 class OnGpu:
     """As much of a CUDA tensor as choosing a backend looks at."""
 

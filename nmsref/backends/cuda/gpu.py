@@ -54,16 +54,23 @@ Launch = tuple[Any, Grid, int, Parameters]
 """The function's handle, the grid, the threads and the parameters."""
 
 
+def _load(kernel: Kernel, gpu_index: int) -> tuple[Any, Any]:
+    from nmsref.backends.cuda import compiler
+
+    try:
+        number, loaded = compiler.load(kernel.function, kernel.signature, kernel.threads, (gpu_index, kernel.variant))
+    except Exception as error:  # Compilers, linkers and drivers that do not match fail in many ways.
+        raise BackendError(f"backend 'cuda' cannot compile its kernels ({error!r}); {health.INSTALL}") from error
+    return driver.CUfunction(number), loaded
+
+
 class Function:
     """A kernel that is loaded on the current GPU."""
 
     def __init__(self, kernel: Kernel, gpu_index: int) -> None:
         self._handle: Any = kernel
         if not SIMULATED:
-            from nmsref.backends.cuda.compiler import load
-
-            number, self._loaded = load(kernel.function, kernel.signature, kernel.threads, (gpu_index, kernel.variant))
-            self._handle = driver.CUfunction(number)
+            self._handle, self._keeps_it_loaded = _load(kernel, gpu_index)
         self._threads, self._size = kernel.threads, kernel.parameters.size
         self._parameters = _ThreadsParameters(self._size)
 

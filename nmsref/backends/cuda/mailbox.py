@@ -11,7 +11,7 @@ from nmsref.backends.cuda.gpu import Gpu, Launch, call, queue
 from nmsref.backends.cuda.target import SIMULATED, driver
 
 SIGHTINGS = 2 if SIMULATED else 8
-"""A graph takes as long to make as it saves in about this many calls."""
+"""A graph is slow to make, so a call must have been seen this often."""
 MOST_REMEMBERED = 64
 
 _PORTABLE_AND_MAPPED = 1 | 2

@@ -120,7 +120,7 @@ class Pipeline:
         tables = memory.empties(verdicts.kept, (6 + self._settings.nm,), "float32")
         rows = memory.empties(verdicts.kept, (), "int64") if return_index else []
         verdicts.emit(0, rows, tables)
-        return memory.deliver(tables, prediction), rows and memory.deliver(rows, prediction)
+        return memory.deliver(tables, prediction), memory.deliver(rows, prediction)
 
     def _as_detections(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]:
         memory, reading, inputs = self._memory, self._reading, self._memory.place(outputs)
@@ -128,8 +128,10 @@ class Pipeline:
         boxes, scores = memory.empties(verdicts.kept, (4,), "float32"), memory.empties(verdicts.kept, (), "float32")
         classes, rows = memory.empties(verdicts.kept, (), "int64"), memory.empties(verdicts.kept, (), "int64")
         extras = []
-        if reading.extra_count:
-            extras = memory.empties(verdicts.kept, (reading.keypoints or (reading.extra_count,))[:2], "float32")
+        if points := reading.keypoints:
+            extras = memory.empties(verdicts.kept, (points.count, points.size), "float32")
+        elif reading.prototypes:
+            extras = memory.empties(verdicts.kept, (reading.extra_count,), "float32")
         verdicts.emit(len(frames), rows, boxes, scores, classes, extras)
 
         fields = [memory.deliver(each, outputs[0]) for each in (boxes, scores, classes, rows)]
@@ -137,7 +139,8 @@ class Pipeline:
             masks = [self._masks(verdicts, frames, image, boxes[image], extras[image]) for image in range(len(boxes))]
             fields.append(memory.deliver(masks, outputs[0]))
         elif reading.keypoints:
-            fields += [[None] * len(boxes), memory.deliver(extras, outputs[0])]
+            no_masks = [None] * len(boxes)
+            fields += [no_masks, memory.deliver(extras, outputs[0])]
         return [Detections(*each) for each in zip(*fields, strict=True)]
 
     def _masks(self, verdicts: Verdicts, frames: tuple[Frame, ...], image: int, boxes: Any, coefficients: Any) -> Any:

@@ -24,6 +24,7 @@ from nmsref.backends.cuda.target import CHUNK, FAN_IN, LIGHT_THREADS, RANKING_BL
 ALIGNMENT = 8 * LINE_WORDS
 """Of the arrays. `begin` stores whole lines, so the tables must end on one."""
 LEAST_MAILBOX = 256
+"""In words. Most plans then share one pool of mailboxes."""
 
 _JOB = packer(Job)
 _INTEGER = struct.Struct("q")
@@ -127,10 +128,8 @@ class Plan:
         for name, count in items.items():
             self._offsets[name] = -(-self.size // ALIGNMENT) * ALIGNMENT
             self.size = self._offsets[name] + count * _DTYPES[name].itemsize  # type: ignore[union-attr]
-        self._cleared_start, cleared_bytes = (
-            self._offsets["counters"],
-            self._offsets["boxes"] - self._offsets["counters"],
-        )
+        self._cleared_start = self._offsets["counters"]
+        cleared_bytes = self._offsets["boxes"] - self._cleared_start
         self._cleared_words, self._clearing = cleared_bytes // 8, (blocks(cleared_bytes, CLEARED_PER_BLOCK), 1, 1)
 
     def _order_of_work(self) -> Iterator[Step]:

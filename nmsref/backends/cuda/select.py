@@ -167,9 +167,8 @@ def list_boxes(job: Job) -> None:
         return
     score = at(words[BOX_SCORES] + row * words[SCORE_STEP], np.float32)[0]
     for corner in steps(4):
-        job.boxes[4 * row + corner] = at(
-            words[BOXES] + row * words[BOX_STEP] + corner * words[CORNER_STEP], np.float32
-        )[0]
+        address = words[BOXES] + row * words[BOX_STEP] + corner * words[CORNER_STEP]
+        job.boxes[4 * row + corner] = at(address, np.float32)[0]
     if job.settings.grouping == BY_ROW:
         job.row_groups[row] = at(words[CLASSES] + row * words[CLASS_STEP], np.int64)[0]
     if score == score:

@@ -128,7 +128,10 @@ def settle(board: Board, count: int, edges: Any, start: int, edge_count: int, th
 def keep(
     job: Job, image: int, board: Board, keys: Any, start: int, count: int, kept_before: int, threads: int, indexed: bool
 ) -> int:
-    """Append those of the `count` candidates from `keys[start]` that were kept, and return the image's new total."""
+    """Append those of the `count` candidates from `keys[start]` that were kept, and return the image's new total.
+
+    If `indexed`, they also go into the grid, for later chunks to find.
+    """
     thread, words = own_thread(), words_for(count)
     in_earlier_words = board.dropped  # Its work is done.
     for word in steps(thread, words + 1, threads):
