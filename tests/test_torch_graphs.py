@@ -21,6 +21,8 @@ from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from torch.utils._pytree import tree_leaves, tree_map_only  # noqa: E402
 
+import nmsref.integrations.torch_ops  # noqa: E402 - it makes `Detections` a tree, whichever test runs first
+
 on_each_device = pytest.mark.parametrize("device", ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
 
 
@@ -367,8 +369,6 @@ def stored_graphs_calls(x):
 
 
 def test_a_graph_of_version_1_still_runs():
-    import nmsref.integrations.torch_ops  # noqa: F401
-
     code = (Path(__file__).parent / "stored" / "graph-1.txt").read_text("utf-8")
     assert_follows(torch.jit.CompilationUnit(code).stored_graphs_calls, stored_graphs_calls, head(1), head(2))
     with pytest.raises(RuntimeError, match="operators of version 2, and this nmsref reads 1"):

@@ -61,7 +61,7 @@ def _load(kernel: Kernel, gpu_index: int) -> tuple[Any, Any]:
         number, loaded = compiler.load(kernel.function, kernel.signature, kernel.threads, (gpu_index, kernel.variant))
     except Exception as error:  # Compilers, linkers and drivers that do not match fail in many ways.
         raise BackendError(f"backend 'cuda' cannot compile its kernels ({error!r}); {health.INSTALL}") from error
-    return driver.CUfunction(number), loaded
+    return call(driver.cuKernelGetFunction, driver.CUkernel(number)), loaded  # For this GPU, as a graph needs it.
 
 
 class Function:
