@@ -134,5 +134,4 @@ def gpu(index: int) -> Gpu:
 
 def current_index() -> int:
     """The GPU that this thread last used, or else the first."""
-    status, index = driver.cuCtxGetDevice()
-    return 0 if status else int(index)
+    return int(call(driver.cuCtxGetDevice)) if int(call(driver.cuCtxGetCurrent)) else 0

@@ -45,6 +45,10 @@ LEAST_THRESHOLD = 2.0**-10
 LEAST_AREA = 2.0**-100
 """Under either of these, an intersection could underflow, so the bounds are those of boxes that merely touch."""
 FARTHEST_CELL = 1 << 30
+CELL_COST = 4
+"""Looking into a cell takes about as long as looking at this many detections."""
+FEWEST_CELLS = 256
+"""So many are always worth looking into."""
 MIX = 0x2C1B3C6D
 HASH_MASK = (1 << 32) - 1
 
@@ -148,7 +152,7 @@ def is_beaten(job: Job, image: int, box: Box, group: int, kept: int, own_slice: 
         first_column, columns = _cells_in_reach(box[0], box[2], x_level, share)
         for y_level in steps(y_lowest, y_highest + 1):
             first_row, rows = _cells_in_reach(box[1], box[3], y_level, share)
-            if not indexed or columns * rows > max(kept, 64) - seen:
+            if not indexed or columns * rows > max(kept // CELL_COST, FEWEST_CELLS) - seen:
                 return overlaps_kept(job, image, box, group, kept, own_slice, SLICES)
             for cell in steps((own_slice - seen) % SLICES, columns * rows, SLICES):
                 down, across = divide(cell, columns)

@@ -191,6 +191,9 @@ class Cuda:
     def syncthreads_or(self, vote: int) -> int:
         return int(_running.launch.arrive(_caller(), bool(vote)))
 
+    def syncwarp(self) -> None:
+        ballot(False)
+
     def threadfence(self) -> None:
         pass
 

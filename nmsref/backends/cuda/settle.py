@@ -87,6 +87,7 @@ def _settle_word(board: Board, word: int, turn: int) -> bool:
         dropped = ballot(beaten | (uint32(better & kept) != 0))
         now_kept = ballot((not beaten) & (not waiting) & (uint32(better & ~dropped) == 0))
         changed, kept = now_kept != kept, now_kept
+    cuda.syncwarp()  # A ballot does not order the reads above before this write.
     if place == word * WORD:
         board.kept[word], board.dropped[word] = kept, dropped
     return kept | dropped == WHOLE_WORD
