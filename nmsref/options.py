@@ -102,6 +102,12 @@ class Options(NamedTuple):
             return np.ones(class_count, bool)
         return np.isin(np.arange(class_count), [cls for cls in self.classes if cls < class_count])
 
+    def thresholds(self, class_count: int) -> np.ndarray | None:
+        """Rules 7 and 16 as one threshold for each class, unless all are `conf_thres`. An unlisted class gets inf."""
+        if self.classes is None and self.class_thres is None:
+            return None
+        return np.where(self.listed(class_count), self.class_thres or self.conf_thres, np.inf)
+
     def merges(self, candidates: int) -> bool:
         """Whether an image with this many candidates, counted before `max_nms`, is merged."""
         return self.merge and (not self.yolov5_quirks or 1 < candidates < YOLOV5_MERGE_LIMIT)

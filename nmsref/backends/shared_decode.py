@@ -11,7 +11,7 @@ from nmsref import arrays
 from nmsref.backends.base import Backend
 from nmsref.detections import Detections
 from nmsref.heads.reading import BoxForm, Reading
-from nmsref.heads.resize import Frame, mask_sampling
+from nmsref.heads.resize import Frame, frame_of, mask_sampling
 from nmsref.options import Options
 from nmsref.reference import decode, restore
 
@@ -28,7 +28,7 @@ class SharedRunner:
     def detect(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]:
         reading, results = self._reading, []
         for number, (found, rows) in enumerate(self._find(outputs)):
-            frame = _frame(frames, number)
+            frame = frame_of(frames, number)
             found = restore.restore(found, reading, frame)
             detections = restore.as_detections(found, rows, reading, self._masks(outputs, number, found, frame))
             results.append(Detections(*(_like(field, outputs[0]) for field in vars(detections).values())))
@@ -37,7 +37,7 @@ class SharedRunner:
     def padded(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> tuple[Any, Any]:
         assert self._options.max_det is not None
         restored = [
-            restore.restore(found, self._reading, _frame(frames, number))
+            restore.restore(found, self._reading, frame_of(frames, number))
             for number, (found, _) in enumerate(self._find(outputs))
         ]
         padded, counts = restore.as_padded(restored, self._reading, self._options.max_det, _precision(outputs))
@@ -110,12 +110,6 @@ def _promising_rows(image: decode.Image, conf_thres: float) -> np.ndarray:
         score = decode.squash(image.dequantise(best, field), reading.logits).astype(image.precision)
         passes.append(score.ravel() > image.precision(conf_thres))
     return np.flatnonzero(np.concatenate(passes))
-
-
-def _frame(frames: tuple[Frame, ...], number: int) -> Frame | None:
-    if not frames:
-        return None
-    return frames[0] if len(frames) == 1 else frames[number]
 
 
 def _precision(outputs: Sequence[Any]) -> type[np.floating]:

@@ -48,6 +48,13 @@ def frames(image_size: Any, input_size: tuple[int, int], resize: Resize) -> tupl
     return _frames(_as_tuples(image_size), input_size, resize)
 
 
+def frame_of(frames: tuple[Frame, ...], image: int) -> Frame | None:
+    """One image's frame, given none, one for all images, or one for each."""
+    if not frames:
+        return None
+    return frames[0] if len(frames) == 1 else frames[image]
+
+
 def _as_tuples(given: Any) -> Any:
     """Lists and arrays as tuples of plain numbers, which can be remembered."""
     if type(given) is tuple and len(given) == 2 and type(given[0]) is type(given[1]) is int:

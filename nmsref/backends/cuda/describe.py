@@ -35,7 +35,7 @@ def settings_for(reading: Reading, options: Options, weighted_extras: bool) -> S
         conf_thres=options.conf_thres,
         least_logit=_logit(float(np.float32(options.conf_thres))) - LOGIT_MARGIN,
         multi_label=options.multi_label,
-        has_thresholds=options.classes is not None or options.class_thres is not None,
+        has_thresholds=options.thresholds(reading.class_count) is not None,
         has_class_groups=options.class_groups is not None,
         weighted_extras=weighted_extras and reading.has_objectness,
         form=reading.form,
@@ -62,13 +62,11 @@ def source_for(reading: Reading, options: Options, placements: Sequence[Placemen
     encoding = encodings.pop() if len(encodings) == 1 else MIXED
     select = select_finished if reading.finished else select_kernel(encoding, reading.on_grid or reading.logits)
 
-    thresholds = np.empty(0)
-    if options.classes is not None or options.class_thres is not None:
-        thresholds = np.where(options.listed(reading.class_count), options.class_thres or options.conf_thres, np.inf)
+    thresholds = options.thresholds(reading.class_count)
     tables = (
         level_table(reading, placements),
         np.array([anchor for level in levels for anchor in level.anchors], np.float64).tobytes(),
-        _whole_words(thresholds.astype(np.float32)),
+        b"" if thresholds is None else _whole_words(thresholds.astype(np.float32)),
         _whole_words(np.array(options.class_groups or (), np.int32)),
     )
     grid = blocks(max(level.rows for level in levels), LIGHT_THREADS), len(levels), reading.images

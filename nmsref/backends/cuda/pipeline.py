@@ -16,14 +16,14 @@ from nmsref.backends.cuda.job import BAD_CLASS, INDEX_MASK, UNFINISHED
 from nmsref.backends.cuda.kernel import packer
 from nmsref.backends.cuda.masks import MaskArrays, mask_logits, paint_masks
 from nmsref.backends.cuda.memory import memory_for
-from nmsref.backends.cuda.plan import Plan, Room, Strategy, blocks, rounded_up
+from nmsref.backends.cuda.plan import Plan, Room, Strategy, blocks, most_kept, most_keys, rounded_up
 from nmsref.backends.cuda.source import DTYPES, Placement
 from nmsref.backends.cuda.target import KEY_BUDGET, LIGHT_THREADS, RUN, TILE, driver
 from nmsref.backends.cuda.verdicts import Verdicts
 from nmsref.detections import Detections
 from nmsref.errors import BackendError
 from nmsref.heads.reading import Reading
-from nmsref.heads.resize import Axis, Frame, mask_sampling
+from nmsref.heads.resize import Axis, Frame, frame_of, mask_sampling
 from nmsref.options import Options
 
 MAX_IMAGES = 65535
@@ -60,7 +60,7 @@ class Pipeline:
         self._source = source_for(reading, options, placements)
         self._settings = settings_for(reading, options, weighted_extras)
         self._addresses, self._tables = struct.Struct(f"{len(outputs)}q"), b"".join(self._source.tables)
-        self._most_keys = reading.rows * (reading.class_count if options.multi_label else 1)
+        self._most_keys = most_keys(self._source, self._settings)
         self._crowd_plan = lru_cache(8)(self._plan_crowd)
 
     def tables(self, prediction: Any, return_index: bool) -> tuple[list[Any], list[Any]]:
@@ -73,28 +73,26 @@ class Pipeline:
     def padded(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> tuple[Any, Any]:
         return self._gpu.run(self._as_padded, outputs, frames)
 
-    def _kept_room(self, keys: int) -> int:
-        return min(keys, self._settings.max_nms, self._settings.max_det)
-
     def _plan_few(self, room: Room) -> Plan:
         busy = self._settings.conf_thres < BUSY_THRESHOLD and room.keys > TILE
         strategy = Strategy.HEAD_START if busy and self._reading.images <= MOST_HEAD_STARTS else Strategy.ALONE
         return Plan(self._gpu, self._source, self._settings, strategy, room)
 
     def _plan_crowd(self, keys: int) -> Plan:
-        return Plan(self._gpu, self._source, self._settings, Strategy.CROWD, Room(keys, self._kept_room(keys)))
+        room = Room(keys, most_kept(keys, self._settings))
+        return Plan(self._gpu, self._source, self._settings, Strategy.CROWD, room)
 
     @cached_property
     def _first_plan(self) -> Plan:
         """For a host that waits: modest room, since it will hear if that was too little."""
         keys = min(self._most_keys, max(self._reading.rows, KEY_BUDGET // self._reading.images))
-        return self._plan_few(Room(keys, min(self._kept_room(keys), RUN), PATIENCE))
+        return self._plan_few(Room(keys, min(most_kept(keys, self._settings), RUN), PATIENCE))
 
     @cached_property
     def _certain_plan(self) -> Plan:
         """For a host that does not wait: room for any input."""
         keys = self._most_keys
-        kept = self._kept_room(keys)
+        kept = most_kept(keys, self._settings)
         return self._plan_crowd(keys) if kept > RUN else self._plan_few(Room(keys, kept))
 
     def _all_tables(self, inputs: Sequence[Any], frames: tuple[Frame, ...]) -> bytes:
@@ -145,7 +143,7 @@ class Pipeline:
 
     def _masks(self, verdicts: Verdicts, frames: tuple[Frame, ...], image: int, boxes: Any, coefficients: Any) -> Any:
         memory, count, cells = self._memory, verdicts.kept[image], self._reading.prototype_size
-        sampling = mask_sampling(frames[min(image, len(frames) - 1)] if frames else None, self._input_size, cells)
+        sampling = mask_sampling(frame_of(frames, image), self._input_size, cells)
         pixels = sampling.y.pixels * sampling.x.pixels
         masks = memory.empty((count, sampling.y.pixels, sampling.x.pixels), "bool")
         if count:

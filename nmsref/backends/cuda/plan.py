@@ -79,6 +79,15 @@ def rounded_up(count: int) -> int:
     return blocks(count, unit) * unit
 
 
+def most_keys(source: Source, settings: Settings) -> int:
+    """The candidates of an image in which every score passes."""
+    return source.rows * (settings.class_count if settings.multi_label else 1)
+
+
+def most_kept(keys: int, settings: Settings) -> int:
+    return min(keys, settings.max_nms, settings.max_det)
+
+
 def _power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
@@ -162,9 +171,8 @@ class Plan:
     @property
     def _fits_a_chunk(self) -> bool:
         """Whether one chunk is sure to finish the work."""
-        most_keys = self.source.rows * (self.settings.class_count if self.settings.multi_label else 1)
-        most_kept = min(most_keys, self.settings.max_nms, self.settings.max_det)
-        return most_keys <= min(CHUNK, self.room.keys) and most_kept <= self.room.kept
+        keys = most_keys(self.source, self.settings)
+        return keys <= min(CHUNK, self.room.keys) and most_kept(keys, self.settings) <= self.room.kept
 
     def _pack(self, scratch: int) -> tuple[bytes, list[Launch]]:
         pointers = {name: scratch + offset for name, offset in self._offsets.items()}

@@ -10,7 +10,7 @@ from nmsref.backends.cuda.emit import Arrays, emit
 from nmsref.backends.cuda.gpu import wait
 from nmsref.backends.cuda.mailbox import Mailbox
 from nmsref.backends.cuda.memory import HostMemory
-from nmsref.backends.cuda.plan import Plan
+from nmsref.backends.cuda.plan import Plan, blocks
 from nmsref.backends.cuda.target import IMAGES_AT_ONCE, LIGHT_THREADS
 
 _ARRAYS = len(Arrays._fields)
@@ -49,4 +49,4 @@ class Verdicts:
             kept = self.kept[first : first + IMAGES_AT_ONCE]
             if tasks := max(kept) * self._parts:
                 words = array("q", [frame_count, first, *addresses[_ARRAYS * first : _ARRAYS * (first + len(kept))]])
-                self._emit.launch((-(-tasks // LIGHT_THREADS), 1, len(kept)), self.job + words, self.stream)
+                self._emit.launch((blocks(tasks, LIGHT_THREADS), 1, len(kept)), self.job + words, self.stream)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from nmsref.options import Options
@@ -75,10 +74,10 @@ def _offers(scores: torch.Tensor, options: Options) -> tuple[torch.Tensor, torch
 
 
 def _thresholds(scores: torch.Tensor, options: Options) -> torch.Tensor | None:
-    """The threshold of each class, unless they are all `conf_thres`. No score passes that of an unlisted class."""
-    if options.classes is None and options.class_thres is None:
+    """`Options.thresholds`, beside the scores."""
+    thresholds = options.thresholds(scores.shape[1])
+    if thresholds is None:
         return None
-    thresholds = np.where(options.listed(scores.shape[1]), options.class_thres or options.conf_thres, np.inf)
     return torch.tensor(thresholds.tolist(), dtype=scores.dtype, device=scores.device)
 
 
