@@ -55,6 +55,8 @@ class Case:
     labels: list[Any] | None = None
     lacks: str | None = None
     """Why the port cannot be given this case."""
+    required: bool = False
+    """The user asked for this very case, so it is `inconclusive` unless it is judged in full."""
 
     @cached_property
     def images(self) -> np.ndarray:

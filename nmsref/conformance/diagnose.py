@@ -12,12 +12,12 @@ from nmsref.conformance import probes
 from nmsref.conformance.case import Case
 from nmsref.conformance.faults import CAPS, FAULTS
 from nmsref.conformance.fit import Seen, fit, miss, without
-from nmsref.conformance.model import predict
+from nmsref.conformance.model import predict, read
 from nmsref.conformance.observe import observe
 from nmsref.conformance.probes import Outcomes
 
 MODELLED_PAIRS = 40_000_000
-"""A scene is compared with the model if its rows times its detections are fewer than this."""
+"""A scene is compared with the model if its candidates times its detections are fewer than this."""
 
 
 @dataclass
@@ -44,29 +44,33 @@ def diagnose(outcomes: Outcomes, precision: float) -> Diagnosis:
     failed = {
         name for name, each in outcomes.items() if each.judgement.verdict == "wrong" and each.case.role != "advisory"
     }
-    seen: Seen = {
-        case: observe(case, answer.outputs[0], precision)
+    modelled = {
+        case: answer.outputs[0]
         for name, (case, answer, judgement) in outcomes.items()
         if answer.outputs
         and judgement.verdict != "error"
         and len(case.table) == 1
         and not diagnosis.blamed_for(name)
         and not (case.options.merge or case.options.features)
-        and (
-            case.role in ("probe", "advisory")
-            or (failed and (case.role != "scene" or _affordable(case, answer.outputs[0])))
-        )
+        and (failed or case.role in ("probe", "advisory"))
     }
+    seen: Seen = {case: observe(case, output, precision) for case, output in modelled.items() if case.role != "scene"}
     if failed:
         diagnosis.switches = fit(seen)
-        _attribute(diagnosis, seen, failed)
+        for case, output in modelled.items():
+            if diagnosis.switches and case.role == "scene" and _affordable(case, output):
+                seen[case] = observe(case, output, precision)
+        _attribute(diagnosis, {case: seen[case] for case in modelled if case in seen}, failed)
     for variation, name in probes.variations(outcomes, seen, diagnosis.switches):
         diagnosis.variations.setdefault(variation, []).append(name)
     return diagnosis
 
 
 def _affordable(case: Case, output: np.ndarray) -> bool:
-    return case.size * len(output) < MODELLED_PAIRS
+    candidates = case.size
+    if case.level == "head" and case.options.multi_label:
+        candidates = max(candidates, int((read(case).products > case.options.conf_thres).sum()))
+    return candidates * len(output) < MODELLED_PAIRS
 
 
 def _attribute(diagnosis: Diagnosis, seen: Seen, failed: set[str]) -> None:

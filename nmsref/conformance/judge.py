@@ -15,9 +15,21 @@ import numpy as np
 
 from nmsref import reference
 from nmsref.conformance.case import Answer, Case
-from nmsref.conformance.match import FOREIGN, as_rows, match_bits, match_rows, rounding_step
-from nmsref.conformance.pairs import touching
+from nmsref.conformance.match import (
+    FLOAT_ERROR,
+    FOREIGN,
+    SCORE_DECIMALS,
+    Match,
+    as_rows,
+    comparable,
+    extras_agree,
+    magnitudes,
+    match_bits,
+    match_rows,
+)
+from nmsref.conformance.overlaps import Overlaps, find_overlaps
 from nmsref.conformance.pool import Pool, gather, tie_margin
+from nmsref.conformance.rounding import REACH, hides, is_shifted, possible_roundings, rounding_step
 
 VERDICTS = ("unsupported", "exact", "valid", "inconclusive", "error", "wrong")
 """Of several, the last in this order stands for all."""
@@ -28,6 +40,8 @@ COORDINATE_ULPS = 4
 """A port's own arithmetic may move each corner this far."""
 KNOWN_OFFSET = 7680
 """The largest class offset in wide use, and so the coarsest rounding that one is allowed to cause."""
+COMPUTED_ERROR = 1e-5
+"""The relative error allowed in what takes many operations: a merged box, or a decayed score."""
 
 
 class Judgement(NamedTuple):
@@ -40,13 +54,6 @@ class Judgement(NamedTuple):
     """The input rows concerned."""
 
 
-class Overlaps(NamedTuple):
-    first_beater: np.ndarray
-    """For each candidate, the first output row that may suppress it; the number of rows if none may."""
-    clash: tuple[int, int] | None
-    """Two output rows that certainly overlap."""
-
-
 def worst(judgements: list[Judgement]) -> Judgement:
     return max(judgements, key=lambda each: VERDICTS.index(each.verdict))
 
@@ -54,7 +61,7 @@ def worst(judgements: list[Judgement]) -> Judgement:
 @np.errstate(all="ignore")
 def judge(case: Case, answer: Answer, precision: float = 0.0) -> Judgement:
     if case.lacks:
-        return Judgement("unsupported", case.lacks)
+        return Judgement("inconclusive" if case.required else "unsupported", case.lacks)
     if answer.outputs is None:
         return Judgement("error", answer.failure or "")
     if len(answer.outputs) == 1 < len(case.table):
@@ -73,7 +80,7 @@ def _judge_image(case: Case, image: int, output: np.ndarray, precision: float) -
     if nonsense := _nonsense(case, output):
         return Judgement("error", f"returned {nonsense}")
     if case.options.merge or case.options.features:
-        return _judge_by_equality(case, image, output)
+        return _judge_by_equality(case, image, output, precision)
     pool = gather(case, image)
     judgement = _judge_pool(case, pool, output, precision)
     sound = np.isfinite(case.images[image]).all() and (pool.boxes[:, 2:] >= pool.boxes[:, :2]).all()
@@ -94,38 +101,46 @@ def _nonsense(case: Case, output: np.ndarray) -> str | None:
 
 
 def _judge_pool(case: Case, pool: Pool, output: np.ndarray, precision: float) -> Judgement:
+    canonical = pool.take(pool.canonical)
     if case.level == "boxes":
-        kept, rounded, guessed = output.astype(np.int64), False, False
+        kept = output.astype(np.int64)
         same_bits = np.cumsum(pool.canonical)[kept] - 1 if (kept >= 0).all() and pool.canonical[kept].all() else None
     else:
         output = output.reshape(len(output), 6 + case.options.nm)
-        same_bits = match_bits(pool.take(pool.canonical), output)
-    if same_bits is not None and _is_the_reference(case, pool.take(pool.canonical), same_bits):
+        same_bits = match_bits(canonical, output)
+    if same_bits is not None and _is_the_reference(case, canonical, same_bits):
         return Judgement("exact")
-    if case.level == "head":
-        kept, rounded, guessed = match_rows(pool, output, precision)
 
-    if (kept == FOREIGN).any():
-        return _foreign(case, pool, output, int(np.argmax(kept == FOREIGN)))
-    for variation, overlaps in _readings(case, pool, kept):
-        broken = _replay(case, pool, pool.scores, tie_margin(case, pool.scores), kept, overlaps)
-        if broken is None:
-            break
-        if variation == "rounding":
-            judgement = broken
-    else:
-        if guessed and judgement.rule == 10 and case.role == "scene":
+    match = Match(kept) if case.level == "boxes" else match_rows(pool, output, precision)
+    if FOREIGN in match.candidates:
+        return _foreign(case, pool, output, int(np.argmax(match.candidates == FOREIGN)))
+    judgement = _judge_kept(case, pool, match.candidates)
+    if judgement.verdict == "wrong":
+        if match.guessed and judgement.rule == 10 and case.role == "scene":
             advice = "but the output is rounded too coarsely to tell candidates apart; save more digits to settle it"
             return judgement._replace(verdict="inconclusive", why=f"{judgement.why}; {advice}")
         return judgement
-
-    if case.role == "boundary" and 2 * len(kept) == len(pool.rows):
-        why = "every pair whose IoU equals the threshold was suppressed, which rounding cannot explain"
-        return Judgement("wrong", why, 10, rows=(0, 1))
+    if case.required and match.step and hides(match.step, pool.boxes[match.candidates]):
+        why = f"the boxes are rounded to steps of {match.step:g}, too coarse for their size"
+        return Judgement("inconclusive", f"{why}; save more digits to settle it", 5)
+    if match.rounded:
+        return Judgement("valid", "rounded-output")
     bits_differ = case.level == "head" and same_bits is None
-    return Judgement(
-        "valid", "rounded-output" if rounded else "rounding" if bits_differ and variation == "ties" else variation
-    )
+    return Judgement("valid", "rounding") if bits_differ and judgement.why == "ties" else judgement
+
+
+def _judge_kept(case: Case, pool: Pool, kept: np.ndarray) -> Judgement:
+    """`valid` under the strictest reading that allows these candidates, or else `wrong`."""
+    margin, failures = tie_margin(case, pool.scores), {}
+    for variation, overlaps in _readings(case, pool, kept):
+        if broken := _replay(case, pool, pool.scores, margin, kept, overlaps):
+            failures[variation] = broken
+        elif case.role == "boundary" and 2 * len(kept) == len(pool.rows):
+            why = "every pair whose IoU equals the threshold was suppressed, which rounding cannot explain"
+            return Judgement("wrong", why, 10, rows=(0, 1))
+        else:
+            return Judgement("valid", variation)
+    return failures["rounding"]
 
 
 def _is_the_reference(case: Case, pool: Pool, kept: np.ndarray) -> bool:
@@ -133,58 +148,19 @@ def _is_the_reference(case: Case, pool: Pool, kept: np.ndarray) -> bool:
     ranks = np.empty(len(pool.rows))
     ranks[reference.order(pool.scores)] = -np.arange(len(ranks))
     strict = pool._replace(required=pool.canonical)
-    overlaps = partial(_overlaps, case, strict, kept, None)
+    overlaps = partial(find_overlaps, case.options, strict, kept, None)
     return _replay(case, strict, ranks, np.zeros(len(ranks)), kept, overlaps) is None
 
 
 def _readings(case: Case, pool: Pool, kept: np.ndarray) -> Iterator[tuple[str, Callable[[], Overlaps]]]:
     """Ever more lenient ways to decide which boxes overlap, each with the name of the variation that it allows."""
-    yield "ties", partial(_overlaps, case, pool, kept, None)
+    yield "ties", partial(find_overlaps, case.options, pool, kept, None)
     reach = np.nan_to_num(np.abs(pool.boxes).max(axis=1, initial=0), posinf=0)
     play = COORDINATE_ULPS * np.spacing(reach.astype(np.float32)).astype(np.float64)
-    yield "rounding", partial(_overlaps, case, pool, kept, play)
+    yield "rounding", partial(find_overlaps, case.options, pool, kept, play)
     if not case.options.agnostic and pool.classes.any() and reach.max() > 2:
         shifted = (np.abs(pool.classes) * KNOWN_OFFSET + reach).astype(np.float32)
-        yield "offset-rounding", partial(_overlaps, case, pool, kept, play + np.spacing(shifted) / 2)
-
-
-def _overlaps(case: Case, pool: Pool, kept: np.ndarray, play: np.ndarray | None) -> Overlaps:
-    """By the reference's arithmetic; or, given each box's `play`, wherever moving its corners that far could matter."""
-    threshold = case.options.iou_thres
-    candidates = reference.Candidates(*pool[:5])
-    boxes, groups = reference.separate_classes(
-        candidates, case.options._replace(class_offset=0) if play is not None else case.options
-    )
-    bounds = boxes if play is None else boxes + play[:, None] * [-1, -1, 1, 1]
-    slot_of = np.full(len(boxes), -1)
-    slot_of[kept] = np.arange(len(kept))
-    first_beater = np.full(len(boxes), len(kept))
-    for slot, other in touching(bounds[kept], bounds):
-        meet = (groups[kept[slot]] == groups[other]) & (kept[slot] != other)
-        slot, other = slot[meet], other[meet]
-        winner = kept[slot]
-        if play is None:
-            low = high = reference.iou(boxes[winner].T, boxes[other]).astype(np.float64)
-        else:
-            low, high = _iou_range(boxes[winner], boxes[other], np.maximum(play[winner], play[other]))
-        for pair in np.flatnonzero((low > threshold) & (slot < slot_of[other]))[:1]:
-            return Overlaps(first_beater, (int(winner[pair]), int(other[pair])))
-        np.minimum.at(first_beater, other[high > threshold], slot[high > threshold])
-    return Overlaps(first_beater, None)
-
-
-def _iou_range(a: np.ndarray, b: np.ndarray, play: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    a, b, slack = a.astype(np.float64), b.astype(np.float64), 2 * play[:, None]
-    shared = np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])
-
-    def iou(sign: int) -> np.ndarray:
-        intersection = np.maximum(shared + sign * slack, 0).prod(axis=1)
-        # What the boxes do not share moves the other way.
-        rest = sum(np.maximum(box[:, 2:] - box[:, :2] - sign * slack, 0).prod(axis=1) for box in (a, b))
-        return intersection / np.maximum(rest - intersection, intersection) * (1 + sign * 1e-6)
-
-    solid = (a[:, 2:] > a[:, :2]).all(axis=1) & (b[:, 2:] > b[:, :2]).all(axis=1)
-    return iou(-1), np.minimum(iou(1), 1) * solid
+        yield "offset-rounding", partial(find_overlaps, case.options, pool, kept, play + np.spacing(shifted) / 2)
 
 
 def _replay(
@@ -199,9 +175,10 @@ def _replay(
         ]
         return Judgement("wrong", why.format(*names), rule, rows=tuple(int(pool.rows[each]) for each in involved))
 
-    units, first, counts = np.unique(pool.units[kept], return_index=True, return_counts=True)
-    for repeated in first[counts > 1][:1]:
-        return wrong(6, "{} is returned more than once", kept[repeated])
+    times_returned = np.bincount(pool.units[kept], minlength=pool.units.max(initial=0) + 1)
+    repeated = kept[times_returned[pool.units[kept]] > 1]
+    if len(repeated):
+        return wrong(6, "{} is returned more than once", repeated[0])
     if options.max_det is not None and len(kept) > options.max_det:
         return wrong(11, f"{len(kept)} detections are returned, but max_det is {options.max_det}")
     overlaps = find()
@@ -209,67 +186,104 @@ def _replay(
         a, b = overlaps.clash
         overlap = reference.iou(pool.boxes[a], pool.boxes[b : b + 1])[0]
         return wrong(10, f"{{}} and {{}} are both kept, but their IoU is {overlap:.6g} > {options.iou_thres:g}", a, b)
-    for slot in np.flatnonzero(scores[kept[1:]] > np.minimum.accumulate(scores[kept])[:-1] + margin[kept[1:]])[:1]:
-        return wrong(8, "{} is returned before {}", kept[slot], kept[slot + 1])
+    kept_scores = scores[kept]
+    early = np.flatnonzero(kept_scores[1:] > np.minimum.accumulate(kept_scores)[:-1] + margin[kept[1:]])
+    if len(early):
+        return wrong(8, "{} is returned before {}", kept[early[0]], kept[early[0] + 1])
 
-    beater_scores = np.append(scores[kept], np.nan)[overlaps.first_beater]
-    settled = np.isin(pool.units, np.concatenate([units, pool.units[beater_scores >= scores - margin]]))
+    beater_scores = np.append(kept_scores, np.nan)[overlaps.first_beater]
+    settled_units = times_returned > 0
+    settled_units[pool.units[beater_scores >= scores - margin]] = True
+    settled = settled_units[pool.units]
     missing = pool.required & ~settled
     if len(kept) == options.max_det:
         missing &= scores > (scores[kept[-1]] if len(kept) else np.inf) + margin
 
     # One candidate per unit, for counting.
-    counted = np.zeros(len(scores), bool)
-    counted[np.unique(pool.units, return_index=True)[1]] = True
-    counted &= pool.required | np.isin(pool.units, units)
+    counted = (np.diff(pool.units, prepend=-1) != 0) & (pool.required | (times_returned[pool.units] > 0))
     if options.max_nms is not None and counted.sum() > options.max_nms:
         cut = np.sort(scores[counted])[-options.max_nms] if options.max_nms else np.inf
         above, tied = scores > cut + margin, np.abs(scores - cut) <= margin
         places = options.max_nms - (counted & above).sum()
         late = kept[~above[kept]]
-        for extra in late[~tied[late] | (np.arange(len(late)) >= places)][:1]:
-            return wrong(8, f"{{}} is kept, but is not among the best {options.max_nms} candidates (max_nms)", extra)
+        extra = late[~tied[late] | (np.arange(len(late)) >= places)]
+        if len(extra):
+            return wrong(8, f"{{}} is kept, but is not among the best {options.max_nms} candidates (max_nms)", extra[0])
         missing &= above | (tied & ((counted & tied & settled).sum() < places))
 
-    for lost in np.flatnonzero(missing)[np.argsort(-scores[missing])[:1]]:
-        if overlaps.first_beater[lost] < len(kept):
-            return wrong(10, "{} is dropped in favour of the worse {}", lost, kept[overlaps.first_beater[lost]])
-        return wrong(
-            10, f"{{}} is missing, but no kept box of its group overlaps it by more than {options.iou_thres:g}", lost
-        )
-    return None
+    if not missing.any():
+        return None
+    lost = np.flatnonzero(missing)[scores[missing].argmax()]
+    if overlaps.first_beater[lost] < len(kept):
+        return wrong(10, "{} is dropped in favour of the worse {}", lost, kept[overlaps.first_beater[lost]])
+    why = f"{{}} is missing, but no kept box of its group overlaps it by more than {options.iou_thres:g}"
+    return wrong(10, why, lost)
 
 
 def _foreign(case: Case, pool: Pool, output: np.ndarray, position: int) -> Judgement:
     """Say how an output row differs from the nearest candidate."""
     if case.level == "boxes":
         return Judgement("wrong", f"output {position} is -1, which is not a box", 13)
-    row, known = output[position], as_rows(pool)
-    shown = f"output {position} ({', '.join(f'{value:.6g}' for value in row[:6])})"
+    row = output[position]
+    pool = pool.take(pool.classes == row[5])
+    known, shown = as_rows(pool), f"output {position} ({_listed(row[:6])})"
     off = np.nan_to_num(np.abs(known[:, :4] - row[:4]).max(axis=1), nan=np.inf)
-    reach = 2 * rounding_step(output[:, :4], 0).max() + 1e-5 * np.abs(row[:4]).max()
-    for same in np.flatnonzero((off <= reach) & (known[:, 5] == row[5]))[:1]:
-        rows = (int(pool.rows[same]),)
-        if np.isclose(known[same, 4], row[4], rtol=1e-5):
-            return Judgement("wrong", f"{shown} is row {rows[0]}, but its extra columns differ", 4, rows=rows)
-        return Judgement("wrong", f"{shown} is row {rows[0]}, whose score is {known[same, 4]:.6g}", 4, rows=rows)
-    for same in np.flatnonzero(np.isclose(known[:, 4], row[4], rtol=1e-6, atol=0) & (known[:, 5] == row[5]))[:1]:
-        corners = ", ".join(f"{value:.6g}" for value in known[same, :4])
-        why = f"{shown} has the score of row {pool.rows[same]}, whose corners are {corners}"
-        return Judgement("wrong", why, 5, rows=(int(pool.rows[same]),))
-    return Judgement("wrong", f"{shown} is not a candidate: no row passes the thresholds with that box and class", 6)
+    near = off <= REACH * rounding_step(output[:, :4], 0)[position].max() + COMPUTED_ERROR * np.abs(row[:4]).max()
+    same_score = np.abs(known[:, 4] - row[4]) <= FLOAT_ERROR * abs(row[4])
+    like_score = same_score | (np.abs(known[:, 4] - row[4]) <= rounding_step(output[:, 4], SCORE_DECIMALS)[position])
+    alike = next((each for each in (near & like_score, near, same_score) if each.any()), None)
+    if alike is None:
+        why = f"{shown} is not a candidate: no row passes the thresholds with that box and class"
+        return Judgement("wrong", why, 6)
+
+    nearest = np.flatnonzero(alike)[off[alike].argmin()]
+    true, rows = known[nearest], (int(pool.rows[nearest]),)
+    if not like_score[nearest]:
+        return Judgement("wrong", f"{shown} is row {rows[0]}, whose score is {true[4]:.6g}", 4, rows=rows)
+    if near[nearest] and not extras_agree(row[None, 6:], true[None, 6:])[0]:
+        return Judgement("wrong", f"{shown} is row {rows[0]}, but its extra columns differ", 4, rows=rows)
+    why = f"{shown} has the score of row {rows[0]}, whose corners are {_listed(true[:4])}"
+    return Judgement("wrong", why, 5, rows=rows)
 
 
-def _judge_by_equality(case: Case, image: int, output: np.ndarray) -> Judgement:
+def _listed(values: np.ndarray) -> str:
+    return ", ".join(f"{value:.6g}" for value in values)
+
+
+def _judge_by_equality(case: Case, image: int, output: np.ndarray, precision: float) -> Judgement:
     """For merging and the variants, whose cases have no ties and are clear of rounding."""
     table, options = case.images[image], case.options
     if case.level == "boxes":
         kept = reference.nms(table[:, :4], table[:, 4], options.iou_thres, table[:, 5], options.overlap)
         right = np.array_equal(output, kept)
         return Judgement("exact") if right else Judgement("wrong", f"the indices are not {kept.tolist()}", case.rule)
-    wanted = reference.detect(table, options)[0]
-    if len(output) != len(wanted) or not np.allclose(
-        output, wanted, rtol=1e-5, atol=2 * rounding_step(output[:, :4], 0).max(initial=0)
-    ):
-        return Judgement("wrong", f"the {len(output)} rows differ from the reference's {len(wanted)}", case.rule)
-    return Judgement("exact") if np.array_equal(output[:, 4:], wanted[:, 4:]) else Judgement("valid", "rounding")
+    wanted = reference.detect(table, options)[0].astype(np.float64)
+    if len(output) != len(wanted):
+        return Judgement("wrong", f"{len(output)} rows are returned, but the rules give {len(wanted)}", case.rule)
+    output = output.reshape(wanted.shape)
+
+    boxes, true_boxes = comparable(output[:, :4]), comparable(wanted[:, :4])
+    error = (COMPUTED_ERROR if options.merge else FLOAT_ERROR) * magnitudes(wanted[:, :4])
+    close_boxes = np.abs(boxes - true_boxes).max(axis=1) <= error
+    readings = [close_boxes]
+    for rounding in possible_roundings(output[:, :4], precision, corners=not options.rotated):
+        if not close_boxes.all() and not is_shifted(rounding.step, true_boxes, boxes, error):
+            readings.append(rounding.explains(true_boxes, boxes, error))
+    score_error = (COMPUTED_ERROR if options.soft else FLOAT_ERROR) * magnitudes(wanted[:, 4:5])
+    score_off = np.abs(comparable(output[:, 4]) - comparable(wanted[:, 4])) - score_error
+    agreements = {
+        "class": output[:, 5] == wanted[:, 5],
+        "score": score_off <= rounding_step(output[:, 4], SCORE_DECIMALS),
+        "box": max(readings, key=np.count_nonzero),
+        "angle" if options.rotated else "extra columns": extras_agree(output[:, 6:], wanted[:, 6:]),
+    }
+    for part, agrees in agreements.items():
+        if not agrees.all():
+            row = int(agrees.argmin())
+            why = f"output {row} ({_listed(output[row])}) has the wrong {part}: it should be {_listed(wanted[row])}"
+            return Judgement("wrong", why, case.rule)
+    if not close_boxes.all() or (score_off > 0).any():
+        return Judgement("valid", "rounded-output")
+    exact_from = 4 if options.merge else 0
+    same_bits = np.array_equal(output[:, exact_from:], wanted[:, exact_from:], equal_nan=True)
+    return Judgement("exact") if same_bits else Judgement("valid", "rounding")

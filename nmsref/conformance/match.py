@@ -2,97 +2,200 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from nmsref.conformance.pairs import touching
+from nmsref.conformance.pairs import Members, touching
 from nmsref.conformance.pool import Pool
+from nmsref.conformance.rounding import EPSILON, REACH, Rounding, is_shifted, possible_roundings, rounding_step
 
 FOREIGN = -1
-_EPSILON = float(np.finfo(np.float32).eps)
+FLOAT_ERROR = 8 * EPSILON
+"""Of a port's own arithmetic, as a share of a score or of a box's largest coordinate."""
+SCORE_DECIMALS = 2
+"""The fewest that a score may be rounded to."""
+EXTRAS_ERROR = 1e-3
+"""Both absolute and relative."""
+
+_UNROUNDED = 1
+"""In `Fits.roundings`, bit 0. Bit n + 1 stands for rounding n."""
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Match(NamedTuple):
     candidates: np.ndarray
     """For each row, its candidate, or `FOREIGN`."""
-    rounded: bool
+    rounded: bool = False
     """Some row matches only because the output is rounded."""
-    guessed: bool
+    guessed: bool = False
     """Some rounded row fits candidates that differ."""
+    step: float = 0.0
+    """What the boxes are rounded to, if they are."""
+
+
+class Fits(NamedTuple):
+    """Pairs of an output row and a candidate that it may be."""
+
+    rows: np.ndarray
+    candidates: np.ndarray
+    roundings: np.ndarray
+    """As bits, those that explain the box."""
+    grades: np.ndarray
+    """0: within float error. 1: within one step, or half a step for the score. 2: further."""
+
+    def take(self, index: np.ndarray) -> Fits:
+        return Fits(*(field[index] for field in self))
 
 
 def as_rows(pool: Pool) -> np.ndarray:
-    return np.column_stack([pool.boxes, pool.scores, pool.classes, pool.extras]).astype(np.float64)
+    return np.column_stack([pool.boxes, pool.scores, pool.classes, pool.extras]).astype(np.float64, copy=False)
 
 
 def match_bits(pool: Pool, output: np.ndarray) -> np.ndarray | None:
     """The first unused candidate with exactly each row's values, or None if some row has none."""
-    waiting = defaultdict(list)
-    rows, wanted = (np.where(np.isnan(each), np.nan, each + 0.0) for each in (as_rows(pool), output))
-    for index in np.flatnonzero(np.isin(pool.scores, output[:, 4]))[::-1].tolist():
-        waiting[rows[index].tobytes()].append(index)
-    try:
-        return np.array([waiting[row.tobytes()].pop() for row in wanted], np.int64)
-    except IndexError:
+    if len(output) > len(pool.rows):
         return None
+    columns = [*pool.boxes.T, pool.scores, pool.classes, *pool.extras.T]
+    offered, wanted = _hashes(columns), _hashes(list(output.T))
+    offers, wishes = _stable_order(offered), _stable_order(wanted)
+    wanted = wanted[wishes]
+    earlier_twins = np.arange(len(wanted)) - np.searchsorted(wanted, wanted)
+    places = np.searchsorted(offered[offers], wanted) + earlier_twins
+    if (places >= len(offers)).any():
+        return None
+    found = np.empty(len(output), np.int64)
+    found[wishes] = offers[places]
+    same = all(np.array_equal(a[found], b, equal_nan=True) for a, b in zip(columns, output.T, strict=True))
+    return found if same else None
 
 
-def rounding_step(values: np.ndarray, coarsest: int) -> np.ndarray:
-    """How far rounding may have moved each of `values`: the decimal step that all lie on, or float16's."""
-    finite = values[np.isfinite(values)]
-    for digits in range(coarsest, 7):
-        if (np.abs(finite - finite.round(digits)) <= _EPSILON * np.abs(finite)).all():
-            step = 10.0**-digits
-            break
-    else:
-        step = 0.0
-    if (finite.astype(np.float16) == finite).all():
-        return np.maximum(step, np.nan_to_num(np.spacing(np.abs(values).astype(np.float16)), posinf=0))
-    return np.full(values.shape, step)
+def _hashes(columns: list[np.ndarray]) -> np.ndarray:
+    """One number for each row, the same for equal rows. Sorting by it brings them together."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        values = np.add(column, 0.0, dtype=np.float64)  # -0.0 becomes 0.0.
+        values[np.isnan(values)] = np.nan
+        hashes ^= values.view(np.uint64)
+        hashes ^= hashes >> np.uint64(32)
+        hashes *= _MIXER
+    return hashes
+
+
+def _stable_order(hashes: np.ndarray) -> np.ndarray:
+    """NumPy's stable sort is several times slower, and is only needed if there are twins."""
+    order = np.argsort(hashes)
+    return order if np.diff(hashes[order]).all() else np.argsort(hashes, kind="stable")
 
 
 def match_rows(pool: Pool, output: np.ndarray, precision: float) -> Match:
-    """Match within float rounding, or failing that within the output's own rounding."""
-    boxes, found = np.nan_to_num(output[:, :4]), np.nan_to_num(as_rows(pool))
-    fine = 8 * _EPSILON * np.abs(boxes).max(axis=1, initial=0)
-    # Two steps, because a far corner is often a rounded corner plus a rounded size.
-    coarse = fine + 2 * np.maximum(rounding_step(output[:, :4], 0).max(axis=1, initial=0), precision)
-    score_fine = 8 * _EPSILON * np.abs(np.nan_to_num(output[:, 4]))
-    score_coarse = score_fine + rounding_step(output[:, 4], 2)
+    """Match within float error, or failing that within one rounding of the whole output."""
+    chosen = np.full(len(output), FOREIGN)
+    roundings = possible_roundings(output[:, :4], precision)
+    parts = list(_fits(pool, output, roundings))
+    if not parts:
+        return Match(chosen)
+    fits = Fits(*map(np.concatenate, zip(*parts, strict=True)))
+    best = _best_roundings(fits, len(output), len(roundings))
+    fits = fits.take((fits.roundings & best) != 0)
 
-    options: dict[int, list[tuple[int, int]]] = defaultdict(list)
-    around = np.tile(boxes[:, :2], 2) + coarse[:, None] * [-1, -1, 1, 1]
-    for row, index in touching(around, np.tile(found[:, :2], 2)):
-        off = np.abs(boxes[row] - found[index, :4]).max(axis=1)
-        score_off = np.abs(np.nan_to_num(output[row, 4]) - found[index, 4])
-        fits = (off <= coarse[row]) & (score_off <= score_coarse[row]) & (output[row, 5] == found[index, 5])
-        fits &= np.isclose(np.nan_to_num(output[row, 6:]), found[index, 6:], rtol=1e-3, atol=1e-3).all(axis=1)
-        # 0: float rounding; 1: within what rounding (or, for corners, truncating) moves; 2: within twice that.
-        grade = ((off > fine[row]) | (score_off > score_fine[row])).astype(int)
-        grade += (2 * off > coarse[row] + fine[row]) | (2 * score_off > score_coarse[row] + score_fine[row])
-        for each, *option in zip(row[fits].tolist(), grade[fits].tolist(), index[fits].tolist(), strict=True):
-            options[each].append((option[0], option[1]))
+    close = np.zeros(len(output), bool)
+    close[fits.rows[fits.grades == 0]] = True
+    rounded = not close[fits.rows].all()
+    alone = np.bincount(fits.rows)[fits.rows] == 1
+    chosen[fits.rows[alone]] = fits.candidates[alone]
+    open_fits = fits.take(~alone)
+    _choose(pool, open_fits, rounded, chosen)
+    picked, others = (as_rows(pool.take(each)) for each in (chosen[open_fits.rows], open_fits.candidates))
+    guessed = rounded and not np.array_equal(picked, others, equal_nan=True)
 
-    alternatives = np.bincount(pool.units)[pool.units]
-    chosen, used = np.full(len(output), FOREIGN), set()
-    rounded = any(min(each)[0] for each in options.values())
-    guessed = False
-    for number, each in sorted(options.items()):
-        # Of rounded look-alikes, the best scored is the one that suppression would leave.
-        _, pick = min(
-            each,
-            key=lambda option: (
-                pool.units[option[1]] in used,
-                max(option[0], rounded),
-                -pool.scores[option[1]],
-                option[0],
-                alternatives[option[1]],
-                option[1],
-            ),
-        )
-        guessed |= rounded and any((found[other] != found[pick]).any() for _, other in each)
-        chosen[number] = pick
-        used.add(pool.units[pick])
-    return Match(chosen, rounded, guessed)
+    if best & _UNROUNDED:
+        return Match(chosen, rounded, guessed)
+    step = min(each.step for bit, each in enumerate(roundings, 1) if best >> bit & 1)
+    boxes = output[:, :4]
+    if FOREIGN not in chosen and is_shifted(step, pool.boxes[chosen], boxes, FLOAT_ERROR * magnitudes(boxes)):
+        chosen[:] = FOREIGN
+    return Match(chosen, rounded, guessed, step)
+
+
+def magnitudes(rows: np.ndarray) -> np.ndarray:
+    """Each row's largest finite value, which its float error is a share of."""
+    return np.abs(np.nan_to_num(rows, posinf=0, neginf=0)).max(axis=1, initial=0)
+
+
+def extras_agree(returned: np.ndarray, true: np.ndarray) -> np.ndarray:
+    return np.isclose(returned, true, rtol=EXTRAS_ERROR, atol=EXTRAS_ERROR, equal_nan=True).all(axis=1)
+
+
+def comparable(values: np.ndarray) -> np.ndarray:
+    """float64 in which each non-finite value is a number that only its like is near."""
+    return np.nan_to_num(values.astype(np.float64), nan=1e200, posinf=2e200, neginf=-2e200)
+
+
+def _fits(pool: Pool, output: np.ndarray, roundings: list[Rounding]) -> Iterator[Fits]:
+    """Boxes are compared once, however many classes they are returned in."""
+    if not len(output) or not len(pool.rows):
+        return
+    same_box = _by_box(output[:, :4])
+    input_rows, first, row_numbers = np.unique(pool.rows, return_index=True, return_inverse=True)
+    candidate_at = np.full((len(input_rows), pool.classes.max() + 2), FOREIGN, np.int32)
+    candidate_at[row_numbers, pool.classes] = np.arange(len(pool.rows))
+    classes = output[:, 5].astype(np.int64).clip(-1, candidate_at.shape[1] - 1)  # The last column stays empty.
+
+    returned, true = comparable(output[same_box.firsts, :4]), comparable(pool.boxes[first])
+    errors = FLOAT_ERROR * magnitudes(output[same_box.firsts, :4])
+    step = max((each.step for each in roundings), default=0)
+    scores, true_scores = comparable(output[:, 4]), comparable(pool.scores)
+    score_errors = FLOAT_ERROR * magnitudes(output[:, 4:5])
+    score_steps = rounding_step(output[:, 4], SCORE_DECIMALS)
+
+    around = np.tile(returned[:, :2], 2) + (errors + REACH * step)[:, None] * [-1, -1, 1, 1]
+    for box, row in touching(around, np.tile(true[:, :2], 2)):
+        off = np.abs(returned[box] - true[row]).max(axis=1)
+        near = off <= errors[box] + REACH * step
+        box, row, off = box[near], row[near], off[near]
+        explained = np.where(off <= errors[box], -1, 0)  # Every bit.
+        for bit, rounding in enumerate(roundings, 1):
+            explained |= rounding.explains(true[row], returned[box], errors[box]) << bit
+        box_grades = (off > errors[box]).astype(np.int8) + (off > errors[box] + step)
+
+        for pair, output_row in same_box.of(box):
+            candidate = candidate_at[row[pair], classes[output_row]]
+            score_off = np.abs(scores[output_row] - true_scores[candidate]) - score_errors[output_row]
+            score_grades = (score_off > 0).astype(np.int8) + (2 * score_off > score_steps[output_row])
+            fitting = (candidate != FOREIGN) & (explained[pair] != 0) & (score_off <= score_steps[output_row])
+            fits = Fits(output_row, candidate, explained[pair], np.maximum(box_grades[pair], score_grades))
+            fits = fits.take(fitting)
+            yield fits.take(extras_agree(output[fits.rows, 6:], pool.extras[fits.candidates]))
+
+
+def _by_box(boxes: np.ndarray) -> Members:
+    """The rows, in sets that have one box."""
+    order = np.argsort(_hashes(list(boxes.T)))
+    differs = np.any([column[order[1:]] != column[order[:-1]] for column in boxes.T], axis=0)
+    return Members(order, np.flatnonzero(np.concatenate([[True], differs, [True]])))
+
+
+def _best_roundings(fits: Fits, row_count: int, rounding_count: int) -> int:
+    """As bits, those that explain the most rows."""
+    explained = np.zeros(row_count, np.int64)
+    np.bitwise_or.at(explained, fits.rows, fits.roundings)
+    counts = [np.count_nonzero(explained & (1 << bit)) for bit in range(rounding_count + 1)]
+    return sum(1 << bit for bit, count in enumerate(counts) if count == max(counts))
+
+
+def _choose(pool: Pool, fits: Fits, rounded: bool, chosen: np.ndarray) -> None:
+    """Fill in `chosen` for rows that fit several candidates, with ones that no other row has taken."""
+    if not len(fits.rows):
+        return
+    # Of rounded look-alikes, the best scored is the one that suppression would leave.
+    alternatives = np.bincount(pool.units)[pool.units[fits.candidates]]
+    preferences = np.maximum(fits.grades, rounded), -pool.scores[fits.candidates], fits.grades, alternatives
+    fits = fits.take(np.lexsort((fits.rows, *preferences, fits.candidates)[::-1]))
+    rows, starts = np.unique(fits.rows, return_index=True)
+    taken = np.zeros(pool.units.max() + 1, bool)
+    taken[pool.units[chosen[chosen != FOREIGN]]] = True
+    for row, options in zip(rows, np.split(fits.candidates, starts[1:]), strict=True):
+        chosen[row] = options[taken[pool.units[options]].argmin()]
+        taken[pool.units[chosen[row]]] = True

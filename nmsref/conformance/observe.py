@@ -9,8 +9,9 @@ import numpy as np
 
 from nmsref.conformance.case import Case
 from nmsref.conformance.faults import FRAMES
-from nmsref.conformance.match import FOREIGN, rounding_step
+from nmsref.conformance.match import FOREIGN
 from nmsref.conformance.model import BLANK, REPEATS, Pick, read
+from nmsref.conformance.rounding import rounding_step
 
 SCORE_TOLERANCE = 0.011
 """Scores rounded to two digits still match. The cases' scores are further apart."""

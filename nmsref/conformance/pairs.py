@@ -1,6 +1,9 @@
 """Finding the rectangles that touch, for the judge. It shares nothing with the backends' index, on purpose."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,3 +35,28 @@ def touching(first: np.ndarray, second: np.ndarray) -> Iterator[tuple[np.ndarray
 
 def _touch(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return (a[0] <= b[2]) & (b[0] <= a[2]) & (a[1] <= b[3]) & (b[1] <= a[3])
+
+
+class Members(NamedTuple):
+    """Items in numbered sets: set n is `items[edges[n] : edges[n + 1]]`."""
+
+    items: np.ndarray
+    edges: np.ndarray
+
+    @classmethod
+    def by_number(cls, numbers: np.ndarray) -> Members:
+        """The positions of `numbers`, in one set for each number that occurs, rising."""
+        counts = np.bincount(numbers)
+        return cls(np.argsort(numbers), np.concatenate([[0], np.cumsum(counts[counts > 0])]))
+
+    @property
+    def firsts(self) -> np.ndarray:
+        return self.items[self.edges[:-1]]
+
+    def of(self, sets: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Arrays i, item, a few at a time, of every item of every `sets[i]`."""
+        sizes = self.edges[sets + 1] - self.edges[sets]
+        for part in np.array_split(np.arange(len(sets)), 1 + sizes.sum() // _AT_ONCE):
+            ends = np.cumsum(sizes[part])
+            positions = np.repeat(self.edges[sets[part] + 1] - ends, sizes[part])
+            yield np.repeat(part, sizes[part]), self.items[positions + np.arange(len(positions))]

@@ -20,13 +20,15 @@ class Pool(NamedTuple):
     extras: np.ndarray
     rows: np.ndarray
     units: np.ndarray
-    """Candidates of one unit are alternatives: the classes that tie for a row's best."""
+    """Candidates of one unit are alternatives: the classes that tie for a row's best. Rows and units never fall."""
     required: np.ndarray
     """False if a right port may do without this candidate's unit."""
     canonical: np.ndarray
     """True for the reference's own candidates."""
 
     def take(self, index: np.ndarray) -> Pool:
+        if index.dtype == bool and index.all():
+            return self
         return Pool(*(field[index] for field in self))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import nmsref
-from nmsref import reference
+from nmsref import backends, reference
 from nmsref.conformance.case import Case, Setup
 from nmsref.conformance.diagnose import Diagnosis, impact
 from nmsref.conformance.faults import CAPS, FAULTS
@@ -20,6 +20,8 @@ from nmsref.files import json_numbers
 
 VERSION = 1
 ROWS_SHOWN = 60
+FEW_CANDIDATES = 15_000
+"""The reference takes quadratic time. On more, the rows that a witness expects come from the `numba` backend."""
 ODD = "on odd input, where ports may differ: "
 
 
@@ -110,11 +112,9 @@ def witness(outcome: Outcome) -> dict[str, Any]:
     actual = answer.outputs[judgement.image] if answer.outputs and judgement.verdict != "error" else None
     if case.level == "boxes":
         rows, inputs, objectness = np.arange(len(table)), table, None
-        expected = table[
-            reference.nms(
-                table[:, :4], table[:, 4], options.iou_thres, None if options.agnostic else table[:, 5], options.overlap
-            )
-        ]
+        nms = reference.nms if len(table) <= FEW_CANDIDATES else backends.load("numba").nms
+        classes = None if options.agnostic else table[:, 5].astype(np.int64)
+        expected = table[nms(table[:, :4], table[:, 4], options.iou_thres, classes, overlap=options.overlap)]
         actual = None if actual is None else np.vstack([table, np.zeros(6)])[actual.astype(int)]
     else:
         # Rows under the threshold are shown too, unless there are many.
@@ -124,7 +124,8 @@ def witness(outcome: Outcome) -> dict[str, Any]:
         found = reference.candidates(table, lenient)
         rows, inputs = found.rows, np.column_stack([found.boxes[:, :4], found.scores, found.classes])
         objectness = table[rows, 4] if options.layout == "yolov5" else None
-        expected = reference.detect(table, options)[0]
+        backend = backends.load("reference" if len(rows) <= FEW_CANDIDATES else "numba")
+        expected = backend.detect(table[None], options)[0][0]
 
     # Of many rows, those that the verdict names come first.
     shown = np.sort(np.argsort(~np.isin(rows, judgement.rows), kind="stable")[:ROWS_SHOWN])

@@ -1,0 +1,124 @@
+"""The ways in which a right port may round the boxes that it returns.
+
+A port rounds every box in the same way, so one `Rounding` has to explain a whole output. A tolerance wide enough for
+all of them at once would also let through boxes that were rounded and then moved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+EPSILON = float(np.finfo(np.float32).eps)
+MOST_DECIMALS = 6
+REACH = 2
+"""No rounding moves a corner by more steps than this."""
+HALF_PRECISION_STEPS = 1.5
+"""In float16 the centre, the size and their sum are each rounded."""
+STEPS_PER_BOX, STEPS_PER_PICTURE = 4, 16
+"""With fewer steps across the usual box, or up to the largest coordinate, an output does not show where boxes are."""
+
+Form = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+"""From true and returned boxes, (n, 4), and their float error, (n, 1), to whether each value fits. All are in steps."""
+
+
+class Rounding(NamedTuple):
+    step: float
+    form: Form
+
+    def explains(self, true: np.ndarray, returned: np.ndarray, error: np.ndarray) -> np.ndarray:
+        """For each pair of boxes, whether this rounding can turn the true one into the returned one."""
+        return self.form(true / self.step, returned / self.step, error[:, None] / self.step).all(axis=1)
+
+
+def possible_roundings(boxes: np.ndarray, precision: float, corners: bool = True) -> list[Rounding]:
+    """What may have been done to `boxes`, going by their digits and by the step that the user declares."""
+    forms: list[Form] = [_each_value]
+    if corners:
+        forms += [_corner_and_size, partial(_centre_and_size, np.trunc), partial(_centre_and_size, np.round)]
+    steps = sorted({_decimal_step(boxes, 0), precision} - {0.0})
+    roundings = [Rounding(step, form) for step in steps for form in forms]
+    if _in_half_precision(boxes):
+        step = float(_half_spacing(boxes).max(initial=_half_spacing(np.zeros(1))[0]))
+        roundings.append(Rounding(step, partial(_half_precision, step)))
+    return roundings
+
+
+def hides(step: float, boxes: np.ndarray) -> bool:
+    """Whether rounding to `step` leaves too little of these corner boxes to judge them by."""
+    longer_sides = (boxes[:, 2:] - boxes[:, :2]).max(axis=1)
+    return bool(np.median(longer_sides) < STEPS_PER_BOX * step or np.abs(boxes).max() < STEPS_PER_PICTURE * step)
+
+
+def is_shifted(step: float, true: np.ndarray, returned: np.ndarray, error: np.ndarray) -> bool:
+    """Whether every value is off by one whole step.
+
+    Float error can leave a whole number just under itself, to be cut down by a step. It does not do so to them all.
+    """
+    whole_step = np.abs(np.abs(returned - true) - step) <= error[:, None]
+    return bool(step > 2 * error.max() and whole_step.all() and len(np.unique(true)) >= true.shape[1])
+
+
+def rounding_step(values: np.ndarray, fewest_decimals: int) -> np.ndarray:
+    """How far rounding may have moved each of `values`: the decimal step that all lie on, or float16's."""
+    steps = np.full(values.shape, _decimal_step(values, fewest_decimals))
+    return np.maximum(steps, _half_spacing(values)) if _in_half_precision(values) else steps
+
+
+def _decimal_step(values: np.ndarray, fewest_decimals: int) -> float:
+    """The largest power of ten that all of `values` are multiples of, or 0."""
+    finite = values[np.isfinite(values)]
+
+    def have(decimals: int, some: np.ndarray) -> bool:
+        return bool((np.abs(some - some.round(decimals)) <= EPSILON * np.abs(some)).all())
+
+    for decimals in range(fewest_decimals, MOST_DECIMALS + 1):
+        if have(decimals, finite[:100]) and have(decimals, finite):
+            return 10.0**-decimals
+    return 0.0
+
+
+def _in_half_precision(values: np.ndarray) -> bool:
+    return all(((some.astype(np.float16) == some) | np.isnan(some)).all() for some in (values[:100], values))
+
+
+def _half_spacing(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(np.spacing(np.abs(values).astype(np.float16)), posinf=0).astype(np.float64)
+
+
+def _each_value(true: np.ndarray, returned: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """Each is rounded up or down."""
+    return (np.abs(returned - true) <= 1 + error) | _cut_or_rounded(true, returned, error)
+
+
+def _corner_and_size(true: np.ndarray, returned: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """The far corner is a rounded corner plus a rounded size, as in OpenCV's `Rect`."""
+    true_size, returned_size = true[:, 2:] - true[:, :2], returned[:, 2:] - returned[:, :2]
+    return _cut_or_rounded(true[:, :2], returned[:, :2], error) & (np.abs(returned_size - true_size) <= 1 + error)
+
+
+def _cut_or_rounded(true: np.ndarray, returned: np.ndarray, error: np.ndarray) -> np.ndarray:
+    most_added = np.where(true < 0, 1.5, 0.5)  # `(int)(x + 0.5)` moves a negative number that far.
+    return (true - 1 - error <= returned) & (returned <= true + most_added + error)
+
+
+def _centre_and_size(
+    whole: Callable[[np.ndarray], np.ndarray], true: np.ndarray, returned: np.ndarray, error: np.ndarray
+) -> np.ndarray:
+    """The centre and the size are made whole, and half an odd size goes either way."""
+    centre, size = (true[:, :2] + true[:, 2:]) / 2, true[:, 2:] - true[:, :2]
+    low, high = whole(centre - error), whole(centre + error)
+    short, long = whole(size - error) / 2, whole(size + error) / 2
+    least, most = np.hstack([low - long, low + short]), np.hstack([high - short, high + long])
+    return (least - 0.5 - error <= returned) & (returned <= most + 0.5 + error)
+
+
+def _half_precision(step: float, true: np.ndarray, returned: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """float16's own step depends on the largest value along each axis of a box."""
+    largest = np.maximum(np.abs(true[:, :2]), np.abs(true[:, 2:]))
+    largest = np.maximum(largest, np.abs(true[:, 2:] - true[:, :2]))
+    own_step = np.tile(_half_spacing(largest * step), 2) / step
+    return np.abs(returned - true) <= HALF_PRECISION_STEPS * own_step + error
