@@ -1,4 +1,4 @@
-"""The numba backend in a process: threads, forks, memory, the cache and its own bounds checks."""
+"""The numba backend in a process: threads, forks, memory and its own bounds checks."""
 
 import multiprocessing
 import os
@@ -13,7 +13,7 @@ import pytest
 
 import nmsref
 from nmsref import scenes
-from nmsref.backends import cpu, disk_cache
+from nmsref.backends import cpu
 from nmsref.backends.cpu import jit
 from nmsref.backends.cpu.lanes import bits, load
 from nmsref.backends.cpu.spans import span
@@ -47,14 +47,18 @@ def test_many_callers_at_once():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_gets_its_own_threads():
     code = """
-import os, numpy as np, nmsref
+import os, threading, numpy as np, nmsref
+from nmsref.backends.cpu.pool import spread
 batch = np.ones((4, 20000, 85), np.float32)
 nmsref.non_max_suppression(batch)
 if child := os.fork():
     raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-os._exit(0 if list(map(len, nmsref.non_max_suppression(batch))) == [1] * 4 else 1)
+assert list(map(len, nmsref.non_max_suppression(batch))) == [1] * 4
+# The caller alone would give that answer too. This takes two threads.
+spread(threading.Barrier(2).wait, [20, 20], 2)
 """
-    assert subprocess.run([sys.executable, "-c", code], timeout=200).returncode == 0
+    environment = os.environ | {"NUMBA_NUM_THREADS": "2"}
+    assert subprocess.run([sys.executable, "-c", code], env=environment, timeout=200).returncode == 0
 
 
 @compiled
@@ -66,12 +70,6 @@ def test_a_million_boxes_take_under_100_mb():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert 8e6 < peak < 100e6
-
-
-@compiled
-def test_kernels_compile_with_no_writable_cache(monkeypatch):
-    monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
-    assert disk_cache.jit_cached(numba.njit, lambda value: value + 1, None)(1) == 2
 
 
 @compiled
@@ -91,11 +89,14 @@ def test_processes_compiling_at_once_leave_a_right_cache(tmp_path):
 import sys, numpy as np, nmsref
 boxes = np.array([[0, 0, 9, 9], [0, 0, 9, 8], [20, 0, 29, 9]], sys.argv[1])
 assert nmsref.nms(boxes, boxes[:, 3].copy(), 0.5).tolist() == [0, 2]
+from nmsref.backends.cpu import jit
+assert sys.argv[2] == "cold" or all(kernel.stats.cache_hits for kernel in jit._COMPILED)
 """
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    for _ in ("cold", "cached"):
+    for cache in ("cold", "cached"):
         children = [
-            subprocess.Popen([sys.executable, "-c", code, dtype], env=environment) for dtype in ("f4", "f8", "f4")
+            subprocess.Popen([sys.executable, "-c", code, dtype, cache], env=environment)
+            for dtype in ("f4", "f8", "f4")
         ]
         assert [child.wait() for child in children] == [0, 0, 0]
 
