@@ -135,6 +135,42 @@ def test_rotated_heads(backend, rng, layout, profile, threshold, agnostic):
     assert_same_results(detect(backend, prediction, **options), expected(prediction, **options))
 
 
+def assert_probiou_is_exact(backend, boxes, scores, threshold):
+    prediction = np.column_stack([boxes[:, :4], scores, boxes[:, 4]]).T[None].copy()
+    options = {"rotated": True, "profile": "ultralytics", "conf_thres": 0, "iou_thres": threshold, "max_det": 9999}
+    wanted = expected(prediction, **options)
+    assert_same_results(detect(backend, prediction, **options), wanted)
+    return len(wanted[0][0])
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e-7, 1e-4, 1e-3, 1e-2, 1])
+@pytest.mark.parametrize("threshold", [0.0, 0.4517, 0.9013, 1.0])
+def test_probiou_on_any_scale(backend, max_boxes, scale, threshold):
+    """Its epsilons let small boxes suppress others far away, so that on 0..1 coordinates most are neighbours."""
+    needs(backend, "rotated")
+    rng = np.random.default_rng(0)
+    boxes, scores = scenes.clustered_boxes(rng, min(500, max_boxes), per_object=3)
+    boxes = scenes.turned(rng, boxes).astype(np.float64)
+    boxes[:, :4] *= scale
+    boxes[:40, 2] *= rng.choice([0, -1, 1e-3, 1e-6, np.nan, np.inf], 40)
+    assert_probiou_is_exact(backend, boxes, scores, threshold)
+
+
+@pytest.mark.parametrize("threshold", [0.1013, 0.7019])
+@pytest.mark.parametrize("unlike", [1, 30])
+def test_probiou_of_pairs_at_the_edge_of_reach(backend, threshold, unlike):
+    """Pairs of every size, just near enough to reach the threshold: what an index misses."""
+    needs(backend, "rotated")
+    rng = np.random.default_rng(0)
+    for size in np.geomspace(1e-4, 3, 25):
+        first = np.array([0, 0, size, size * rng.uniform(0.05, 1), rng.choice([0, 1.0])])
+        seconds = np.tile(first * [1, 1, unlike, unlike, 1], (600, 1))
+        seconds[:, 0] = np.geomspace(1e-5, 1e3, len(seconds))
+        reaching = seconds[reference.variants.probiou(first, seconds) >= threshold]
+        if len(reaching):
+            assert assert_probiou_is_exact(backend, np.array([first, reaching[-1]]), [0.9, 0.8], threshold) == 1
+
+
 @pytest.mark.parametrize("threshold", [0.3, 0.7])
 def test_rotated_heads_agree_with_ultralytics(threshold):
     theirs = pytest.importorskip("ultralytics.utils.nms").non_max_suppression

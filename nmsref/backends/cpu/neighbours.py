@@ -1,6 +1,6 @@
 """Listing the candidates that overlap one, for the stages that do more with them than strike them out."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nmsref.backends.cpu.bitwise import int64, lowest_bit
 from nmsref.backends.cpu.grid import Grid, box_at, find_runs
@@ -50,12 +50,19 @@ def build_index(scene: Scene, keys: Span, threshold: float, scratch: Span) -> In
     )
 
 
-@stage
+@inline
 def neighbours(index: Index, candidate: int) -> Span:
     """The others in its group that overlap `candidate` above the threshold, each once. Ask once per candidate."""
-    table, place, count = index.table, index.place_of[candidate], 0
-    box, group, limit = box_at(table.boxes, place), table.groups[place], cast(index.threshold, table.boxes)
-    index.seen_from[place] = place
+    place = index.place_of[candidate]
+    index.seen_from[place] = candidate
+    return overlapped(index, candidate, box_at(index.table.boxes, place), index.table.groups[place])
+
+
+@stage
+def overlapped(index: Index, candidate: int, box: tuple[Any, Any, Any, Any], group: int) -> Span:
+    """As `neighbours`, for a candidate that need not be in the index. If it is, it may be listed too."""
+    table, count = index.table, 0
+    limit = cast(index.threshold, table.boxes)
     for run in range(0, find_runs(index.grid, box, group, pruning(table, index.threshold), index.runs), 2):
         block = int64(index.runs[run])
         while block < index.runs[run + 1]:
@@ -64,7 +71,7 @@ def neighbours(index: Index, candidate: int) -> Span:
                 other = block + lowest_bit(hits)
                 hits &= hits - 1
                 index.found[count] = index.candidate_at[other]
-                count += index.seen_from[other] != place  # Runs may repeat a box.
-                index.seen_from[other] = place
+                count += index.seen_from[other] != candidate  # Runs may repeat a box.
+                index.seen_from[other] = candidate
             block += WIDTH
     return part(index.found, 0, count)

@@ -5,17 +5,22 @@ import math
 import numpy as np
 
 from nmsref.backends.cpu.bitwise import int64
-from nmsref.backends.cpu.grid import put_box
+from nmsref.backends.cpu.grid import box_at, put_box
 from nmsref.backends.cpu.jit import Kernel, inline, stage
-from nmsref.backends.cpu.neighbours import build_index, index_space, neighbours
+from nmsref.backends.cpu.neighbours import build_index, index_space, overlapped
 from nmsref.backends.cpu.rank import INDEX_MASK, make_keys, sort_front
-from nmsref.backends.cpu.spans import Span, part, span
+from nmsref.backends.cpu.spans import Span, cast, part, span
 from nmsref.backends.cpu.table import Scene
 from nmsref.backends.overlap import IOU
 
 EPSILON = 1e-7
 """The one in ultralytics' probIoU."""
-EVERYWHERE = 1e100
+FARTHEST = 1e100
+"""Bounds any wider could have an infinite area."""
+THINNEST = 1e-5
+"""Below this ratio of its sides, rounding spoils the determinant of a box's covariance, so no bound is trusted."""
+WASTE_PER_REBUILD = 16
+"""Indexing a candidate again costs about as much as meeting this many that are already settled."""
 FIELDS = 6
 """A shape is cx, cy, w, h, and the cosine and sine of the angle."""
 
@@ -68,17 +73,47 @@ def _within(a: Span, b: Span, most: float) -> bool:
     return apart + unlike <= most
 
 
+@stage
+def _reach_across(boxes: Span) -> float:
+    """A distance that gets from any centre to all the others. A far longer one would slow the grid's every search."""
+    extent = 0.0
+    for first in range(0, len(boxes), 5):
+        distance = abs(boxes[first]) + abs(boxes[first + 1])
+        extent = distance if extent < distance < np.inf else extent
+    return min(2 * extent + 1, FARTHEST)
+
+
 @inline
-def _half_bounds(shape: Span, fast: bool, most: float) -> tuple[float, float]:
+def _half_bounds(shape: Span, fast: bool, most: float, across: float) -> tuple[float, float]:
+    """Half the sides of an upright box around the centre. Two shapes interact only if those boxes meet."""
     if not fast:
         solid = 1 + 1e-9 if shape[2] > 0 and shape[3] > 0 else np.nan
         cos, sin = abs(shape[4]) * solid / 2, abs(shape[5]) * solid / 2
         return shape[2] * cos + shape[3] * sin, shape[2] * sin + shape[3] * cos
-    if abs(shape[2] * shape[3]) < 0.4 or most == np.inf:  # The epsilons let a speck reach any distance.
-        return EVERYWHERE, EVERYWHERE
-    # The distance is at least dx**2 / (xx_a + xx_b) / 4, and likewise for dy.
+    if most == -np.inf or math.isnan(shape[2] + shape[3] + shape[4]):  # It is close enough to no other.
+        return np.nan, np.nan
+    short_side, long_side = min(abs(shape[2]), abs(shape[3])), max(abs(shape[2]), abs(shape[3]))
+    if short_side <= THINNEST * long_side:
+        return across, across
+    # In `_within`, the epsilons divide `apart` by a damping, 1 + EPSILON / determinant, and let `unlike` fall to
+    # -log(damping) / 2, so small boxes reach far. A pair's determinant is at least that of either box, so each box's
+    # own damping bounds the pair's. Undamped, `apart` is at least dx**2 / (xx_a + xx_b) / 4, and likewise for dy.
+    root_of_determinant = short_side * long_side / 12
+    damping = 1 + EPSILON / (root_of_determinant * root_of_determinant)
+    undamped = (most + 1e-3 + math.log(min(damping, 1 / EPSILON)) / 2) * damping
     xx, yy, _ = _covariance(shape)
-    return 2.01 * math.sqrt((most + 1e-3) * xx), 2.01 * math.sqrt((most + 1e-3) * yy)
+    reach_x, reach_y = 2.01 * math.sqrt(undamped * xx), 2.01 * math.sqrt(undamped * yy)  # NaN if a speck underflows.
+    return reach_x if reach_x < across else across, reach_y if reach_y < across else across
+
+
+@inline
+def _still_waiting(keys: Span, waiting: Span) -> Span:
+    """Move the keys of those that are neither kept nor dropped to the front, and return that part."""
+    count = 0
+    for place in range(len(keys)):
+        keys[count] = keys[place]
+        count += waiting[keys[place] & INDEX_MASK]
+    return part(keys, 0, count)
 
 
 @stage
@@ -95,31 +130,39 @@ def _sweep(
 ) -> int:
     scene, shapes, total = Scene(span(bounds), classes, 0.0, int64(IOU)), span(shape_array), len(scores)
     keys, waiting = part(span(arena), 0, total), part(span(arena), total, total)
-    scratch = part(span(arena), 2 * total, len(arena) - 2 * total)
+    indexed, scratch = part(span(arena), 2 * total, total), part(span(arena), 3 * total, len(arena) - 3 * total)
     count = make_keys(scores, keys, scratch)
     sort_front(part(keys, 0, count), max_nms, scratch)
     count = min(count, max_nms)
-    index = build_index(scene, part(keys, 0, count), 0.0, scratch)
-    for candidate in range(total):
-        waiting[candidate] = 1
+    for rank in range(count):
+        indexed[rank], waiting[keys[rank] & INDEX_MASK] = keys[rank], 1
+    indexed = part(indexed, 0, count)
+    index = build_index(scene, indexed, 0.0, scratch)
 
-    done = 0
+    done = wasted = 0
     for rank in range(count):
         winner = keys[rank] & INDEX_MASK
-        if done == len(kept):
+        if done == len(kept) or len(indexed) == 0:
             break
         if waiting[winner]:
             kept[done], waiting[winner] = winner, 0
             done += 1
         elif not fast:
             continue
-        shape, others = part(shapes, FIELDS * winner, FIELDS), neighbours(index, winner)
+        shape, group = part(shapes, FIELDS * winner, FIELDS), classes[winner] if len(classes) else cast(0, classes)
+        others = overlapped(index, winner, box_at(scene.boxes, winner), group)
         for turn in range(len(others)):
             if waiting[others[turn]]:
                 other = part(shapes, FIELDS * others[turn], FIELDS)
                 waiting[others[turn]] = int(
                     not (_within(shape, other, limit) if fast else _polygon_iou(shape, other) > limit)
                 )
+            else:
+                wasted += 1
+        # Under rule 19 every candidate searches, and in a crowd each would meet the same settled ones again.
+        if wasted > WASTE_PER_REBUILD * len(indexed):
+            indexed, wasted = _still_waiting(indexed, waiting), 0
+            index = build_index(scene, indexed, 0.0, scratch)
     return done
 
 
@@ -135,16 +178,16 @@ def suppress_rotated(
     else:
         limit = max(threshold, 1e-12) if threshold < 1 else np.inf
 
-    count = len(scores)
+    count, across = len(scores), _reach_across(span(boxes))
     shapes, bounds = np.empty(FIELDS * count), np.empty(4 * count)
     for candidate in range(count):
         shape, given = part(span(shapes), FIELDS * candidate, FIELDS), part(span(boxes), 5 * candidate, 5)
         x, y, width, height, angle = given[0], given[1], given[2], given[3], given[4]
         shape[0], shape[1], shape[2], shape[3], shape[4], shape[5] = x, y, width, height, np.cos(angle), np.sin(angle)
-        half_width, half_height = _half_bounds(shape, fast, max(limit, 0.0))
+        half_width, half_height = _half_bounds(shape, fast, limit, across)
         half_width, half_height = half_width + abs(x) * 1e-15, half_height + abs(y) * 1e-15
         put_box(span(bounds), candidate, (x - half_width, y - half_height, x + half_width, y + half_height))
 
     kept = np.empty(min(cap, count), np.int64)
-    arena = np.empty(2 * count + index_space(Scene(span(bounds), span(classes), 0.0, int64(IOU))), np.int64)
+    arena = np.empty(3 * count + index_space(Scene(span(bounds), span(classes), 0.0, int64(IOU))), np.int64)
     return kept[: _sweep(bounds, span(classes), shapes, span(scores), fast, limit, max_nms, span(kept), arena)]
