@@ -18,7 +18,8 @@ def warm_up(*, variants: bool = False, float64: bool = False, backend: str = "au
     """Compile the kernels, or load them from the cache, so that no later call has to.
 
     Args:
-        variants: Also those for merging, rotated boxes, soft suppression, options per class and huge images.
+        variants: Also those for merging, rotated boxes, soft suppression, options per class, huge images and floods
+            of candidates.
         float64: Also those for float64 input.
         backend: "auto" prepares the CPU kernels, and "cuda" all of the current GPU's.
     """

@@ -1,6 +1,6 @@
 """Rules 2 to 7: find the candidates of one image, reading its scores once.
 
-Each kernel returns `boxes (n, 4), scores, classes, rows` in row then class order, for rows `start` to `stop`.
+Each kernel finds `boxes (n, 4), scores, classes, rows` in row then class order, for rows `start` to `stop`.
 `listed` has one entry per class, 0 for those that the `classes` option leaves out.
 """
 
@@ -16,8 +16,13 @@ from nmsref.backends.cpu.spans import Span, cast, part, prefetch, span
 from nmsref.backends.overlap import larger
 
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-Selection = tuple[int, float, bool]
-"""The first class column (5 with objectness, 4 without), `conf_thres` and `multi_label`."""
+Selected = tuple[Arrays, bool]
+"""The candidates, and whether they fit. If not, the arrays are empty."""
+Selection = tuple[int, float, bool, float, int]
+"""The first class column (5 with objectness, 4 without), `conf_thres`, `multi_label`, the floor and the most that fit.
+
+Objectness must be above `conf_thres`, and a score above the floor, which is no lower. Without `multi_label`, all fit.
+"""
 
 LABELS_PER_ROW = 8
 """With `multi_label`, room for this many candidates per row is tried first."""
@@ -86,11 +91,11 @@ def _rows_with_objects(image: np.ndarray, start: int, first: int, conf: float, r
 
 @stage
 def _scan_rows(
-    image: np.ndarray, rows: np.ndarray, first: int, listed: np.ndarray, conf: float, multi_label: bool, arrays: Arrays
+    image: np.ndarray, rows: np.ndarray, first: int, listed: np.ndarray, floor: float, multi_label: bool, arrays: Arrays
 ) -> int:
     """Return the number of candidates in `rows`; they are all written if `arrays` have the room."""
     values, found, columns, class_count = span(image), _spans(arrays), image.shape[1], len(listed)
-    threshold = cast(conf, values)
+    threshold = cast(floor, values)
     count = 0
     for turn in range(len(rows)):
         ahead = span(rows)[min(turn + ROWS_AHEAD, len(rows) - 1)] * columns
@@ -131,20 +136,21 @@ def _scan_rows(
 
 
 @Kernel
-def select_rows(image: np.ndarray, start: int, stop: int, listed: np.ndarray, selection: Selection) -> Arrays:
+def select_rows(image: np.ndarray, start: int, stop: int, listed: np.ndarray, selection: Selection) -> Selected:
     """For an image (rows, columns)."""
-    first, conf, multi_label = selection
+    first, conf, multi_label, floor, most = selection
     rows = np.empty(stop - start, np.int32)
     count = _rows_with_objects(image, start, first, conf, rows)
     rows = rows[:count]
 
-    room = count * min(len(listed), LABELS_PER_ROW) if multi_label else count
+    room = min(count * min(len(listed), LABELS_PER_ROW), most) if multi_label else count
     arrays = _allocate(room, image)
-    count = _scan_rows(image, rows, first, listed, conf, multi_label, arrays)
-    if count > room:
+    count = _scan_rows(image, rows, first, listed, floor, multi_label, arrays)
+    fits = count <= most
+    if fits and count > room:
         arrays = _allocate(count, image)
-        _scan_rows(image, rows, first, listed, conf, multi_label, arrays)
-    return _trimmed(arrays, count)
+        _scan_rows(image, rows, first, listed, floor, multi_label, arrays)
+    return _trimmed(arrays, count if fits else 0), fits
 
 
 @inline
@@ -161,10 +167,10 @@ def _any_above(values: Span, first: int, stride: int, planes: int, count: int, t
 
 
 @Kernel
-def select_planes(image: np.ndarray, start: int, stop: int, listed: np.ndarray, selection: Selection) -> Arrays:
+def select_planes(image: np.ndarray, start: int, stop: int, listed: np.ndarray, selection: Selection) -> Selected:
     """One candidate per row, for an image (columns, rows)."""
     values, stride, size, class_count = span(image), image.shape[1], stop - start, len(listed)
-    threshold = cast(selection[1], values)
+    threshold = cast(selection[3], values)
     passed = np.zeros(size // WIDTH + 1, np.int32)
     for plane in range(0, class_count, PLANES_AT_ONCE):
         first = (4 + plane) * stride + start
@@ -191,16 +197,16 @@ def select_planes(image: np.ndarray, start: int, stop: int, listed: np.ndarray, 
             hits &= hits - 1
             _put(found, count, _corners(values, row, stride), values[(4 + cls) * stride + row], cls, row)
             count += span(listed)[cls]
-    return _trimmed(arrays, count)
+    return _trimmed(arrays, count), True
 
 
 @Kernel
 def select_planes_multi_label(
     image: np.ndarray, start: int, stop: int, listed: np.ndarray, selection: Selection
-) -> Arrays:
-    """Every class above `conf`, for an image (columns, rows)."""
+) -> Selected:
+    """Every class above the floor, for an image (columns, rows)."""
     values, stride, size, class_count = span(image), image.shape[1], stop - start, len(listed)
-    threshold = cast(selection[1], values)
+    threshold = cast(selection[3], values)
 
     # Stream through the planes, noting the class, the first row and the lanes of each block that has a hit.
     notes = np.empty((class_count * (size // WIDTH + 1) + 1, 3), np.int32)
@@ -227,9 +233,10 @@ def select_planes_multi_label(
         count += span(slots)[row]
         span(slots)[row] = count
 
-    arrays = _allocate(count, image)
+    fits = count <= selection[4]
+    arrays = _allocate(count if fits else 0, image)
     found = _spans(arrays)
-    for turn in range(noted):
+    for turn in range(noted if fits else 0):
         cls, block, hits = span(notes)[3 * turn], span(notes)[3 * turn + 1], int64(span(notes)[3 * turn + 2])
         while hits:
             row = block + lowest_bit(hits)
@@ -237,4 +244,4 @@ def select_planes_multi_label(
             score = values[(4 + cls) * stride + start + row]
             _put(found, span(slots)[row], _corners(values, start + row, stride), score, cls, start + row)
             span(slots)[row] += 1
-    return arrays
+    return arrays, fits
