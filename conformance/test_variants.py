@@ -9,7 +9,7 @@ from support import assert_same, assert_same_results, box_inputs, calls, detect,
 import nmsref
 from nmsref import arrays, backends, reference, scenes
 from nmsref.conformance.strategies import generators, iou_thresholds
-from nmsref.options import LAYOUTS, resolve
+from nmsref.options import LAYOUTS, as_asked, resolve
 
 measures = st.sampled_from(["diou", "ios"])
 methods = st.sampled_from(["gaussian", "linear"])
@@ -30,7 +30,7 @@ def test_a_backend_that_lacks_a_variant_says_so(backend):
         if feature in backends.load(backend).features:
             assert len(detect(backend, prediction, **options)[0][0]) == 1
         else:
-            with pytest.raises(nmsref.BackendError, match=f"lacks {feature}"):
+            with pytest.raises(nmsref.BackendError, match=f"lacks {as_asked(feature)}"):
                 detect(backend, prediction, **options)
 
 

@@ -14,7 +14,7 @@ from nmsref import arrays, backends
 from nmsref.backends.base import HeadRunner
 from nmsref.errors import BackendError
 from nmsref.heads.reading import Reading
-from nmsref.options import Options
+from nmsref.options import Options, as_asked, plain
 
 if TYPE_CHECKING:
     from nmsref.backends.cuda import CudaBackend
@@ -31,10 +31,10 @@ _proving = threading.Lock()
 def choose(name: str, features: tuple[str, ...], *inputs: Any) -> backends.Backend:
     """The backend of this name, or for "auto" the best one that has `features` and takes the inputs."""
     if name != "auto":
-        chosen = backends.load(name)
+        chosen = backends.load(plain(name))
         if lacking := [feature for feature in features if feature not in chosen.features]:
             raise BackendError(
-                f"the {name} backend lacks {lacking[0]}; the numba backend has it, and 'auto' would use that"
+                f"the {name} backend lacks {as_asked(lacking[0])}; the numba backend has it, and 'auto' would use that"
             )
         return chosen
     if (

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from pathlib import Path
 from typing import Any
 
 from nmsref import files
 from nmsref.backends import onnx_graph
 from nmsref.errors import BackendError
-from nmsref.options import resolve
+from nmsref.options import is_per_class, resolve
 
 
 def export(
@@ -18,7 +19,15 @@ def export(
     shape: tuple[int, ...] | None = None,
     **options: Any,
 ) -> None:
-    """`options` are those of `non_max_suppression`. `output` names the model's head, if that is not the first."""
+    """`options` are those of `non_max_suppression`. `output` names the model's head, if that is not the first.
+
+    An option that the graph does not implement raises `ValueError`.
+    """
+    for name in options:
+        if name not in inspect.signature(resolve).parameters:
+            raise onnx_graph.cannot_export(name)
+    if is_per_class(options.get("conf_thres")):  # With no shape, `resolve` would complain of their number instead.
+        raise onnx_graph.cannot_export("class_thres")
     try:
         import onnx
     except ImportError as error:

@@ -134,10 +134,11 @@ def resolve(
     class_groups: Iterable[Iterable[int]] | None = None,
 ) -> Options:
     """Check the arguments of `non_max_suppression` against a prediction's shape, and apply the profile."""
-    if not isinstance(profile, Profile) and profile not in PROFILES:
-        raise ValueError(f"unknown profile {profile!r}: choose from {', '.join(PROFILES)}")
-    base = profile if isinstance(profile, Profile) else PROFILES[profile]
-    per_class = isinstance(conf_thres, (Mapping, list, tuple)) or getattr(conf_thres, "ndim", 0) > 0
+    if isinstance(profile, Profile):
+        base = Profile(*map(plain, profile))
+    else:
+        base = PROFILES[check_choice("profile", profile, tuple(PROFILES))]
+    per_class = is_per_class(conf_thres)
     if len(shape) != 3:
         hint = "; add the batch axis with prediction[None]" if len(shape) == 2 else ""
         raise ValueError(f"prediction must have 3 axes (batch first), got shape {tuple(shape)}{hint}")
@@ -175,9 +176,7 @@ def resolve(
     asked = {*options.features, *["merge"] * options.merge}
     for first, second in _INCOMPATIBLE:
         if {first, second} <= asked:
-            raise ValueError(
-                f"{first} cannot be combined with {second.replace('class_thres', 'a conf_thres per class')}"
-            )
+            raise ValueError(f"{first} cannot be combined with {as_asked(second)}")
     return options
 
 
@@ -190,7 +189,22 @@ _INCOMPATIBLE = [
 ]
 
 
+def as_asked(field: str) -> str:
+    """A field of `Options`, in the words of the call that sets it."""
+    return "a conf_thres per class" if field == "class_thres" else field
+
+
+def plain(value: Any) -> Any:
+    """An array, a tensor or one of their scalars as Python's own lists, numbers and strings."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def is_per_class(conf_thres: Any) -> bool:
+    return isinstance(conf_thres, (Mapping, list, tuple)) or getattr(conf_thres, "ndim", 0) > 0
+
+
 def check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
+    value = plain(value)
     if value not in choices:
         raise ValueError(f"unknown {name} {value!r}: choose from {', '.join(choices)}")
     return value
@@ -204,6 +218,7 @@ def check_sigma(sigma: float) -> float:
 
 def _class_thresholds(given: Any, class_count: int) -> tuple[float, ...]:
     if isinstance(given, Mapping):
+        given = {plain(cls): value for cls, value in given.items()}
         if unknown := [cls for cls in given if cls not in range(class_count)]:
             raise ValueError(f"conf_thres names class {unknown[0]!r}, but the classes are 0 to {class_count - 1}")
         given = [given.get(cls, Options().conf_thres) for cls in range(class_count)]
@@ -247,9 +262,9 @@ def _count(name: str, value: Any) -> int:
 
 
 def _class_ids(classes: Any) -> tuple[int, ...]:
-    values = classes.tolist() if hasattr(classes, "tolist") else classes
+    values = plain(classes)
     values = values if isinstance(values, Iterable) else [values]
-    whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
+    whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in map(plain, values))
     return tuple(sorted({_count("each of classes", value) for value in whole}))
 
 

@@ -1,5 +1,8 @@
 """`nmsref export`: the graph gives the reference's bits, alone and after a model."""
 
+import inspect
+from collections import namedtuple
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -8,7 +11,8 @@ import nmsref
 from nmsref import scenes
 from nmsref.backends import onnx_graph
 from nmsref.conformance import strategies
-from nmsref.options import resolve
+from nmsref.export import export
+from nmsref.options import Options, resolve
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
@@ -53,3 +57,79 @@ def test_appended_to_a_model(command, opset, element):
     np.testing.assert_array_equal(detections, wanted)
     np.testing.assert_array_equal(masks, -rows)
     assert "already ends in NMS" in command("export", "again.onnx", "--model", "full.onnx").err
+
+
+HEAD = scenes.head(np.random.default_rng(0), rows=400, classes=4, objects=40)[None]
+HEAD[..., 5:] = np.random.default_rng(0).random((400, 4))
+CHANGES = {
+    "conf_thres": [{"conf_thres": 0.5}, {"conf_thres": [0.1, 0.9, 0.5, 0.5]}, {"conf_thres": {1: 0.9}}],
+    "iou_thres": [{"iou_thres": 0.9}],
+    "classes": [{"classes": [1]}],
+    "agnostic": [{"agnostic": True}],
+    "multi_label": [{"multi_label": True}],
+    "labels": [{"labels": [[[1, 5, 5, 2, 2]]]}],
+    "max_det": [{"max_det": 2}],
+    "return_index": [{"return_index": True}],
+    "nm": [{"nm": 1}],
+    "layout": [{"layout": "yolov8-rows"}],
+    "merge": [{"merge": True}],
+    "redundant": [{"redundant": False}, {"redundant": False, "merge": True}],
+    "max_nms": [{"max_nms": 3}],
+    "time_limit": [{"time_limit": 99}],
+    "profile": [{"profile": "yolov5-7"}, {"profile": "ultralytics", "layout": "yolov5", "rotated": True}],
+    "backend": [{"backend": "reference"}],
+    "overlap": [{"overlap": "ios"}, {"overlap": "diou"}],
+    "rotated": [{"rotated": True}],
+    "soft": [{"soft": "linear"}],
+    "sigma": [{"sigma": 0.1}, {"sigma": 0.1, "soft": "gaussian"}],
+    "class_groups": [{"class_groups": [[0, 1]]}],
+}
+"""For each option, calls that use it. If a call cannot be exported, its last option is the reason."""
+OPTIONS = list(inspect.signature(nmsref.non_max_suppression).parameters)[1:]
+
+
+@pytest.mark.parametrize("route", ["alone", "with a shape", "after a model"])
+@pytest.mark.parametrize("option", OPTIONS)
+def test_every_option_is_exported_or_refused_by_name(tmp_path, option, route):
+    path, model = tmp_path / "nms.onnx", tmp_path / "net.onnx"
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    net (float[1, 400, 9] head) => (float[1, 400, 9] same) { same = Identity(head) }"""
+    onnx.save(onnx.parser.parse_model(text), model)
+    where = {"alone": {}, "with a shape": {"shape": HEAD.shape}, "after a model": {"model": model}}[route]
+    for options in CHANGES[option]:
+        try:
+            export(path, **where, **options)
+        except ValueError as error:
+            refusal = str(error)
+        else:
+            detections, _ = onnx_graph.session(str(path)).run(None, {"head": HEAD})
+            [wanted] = nmsref.non_max_suppression(HEAD, **{"backend": "reference"} | options)
+            np.testing.assert_array_equal(detections, wanted)
+            path.unlink()
+            continue
+        assert list(options)[-1] in refusal
+        assert "cannot be exported" in refusal
+        assert not path.exists()
+
+
+def test_an_option_that_the_graph_has_never_heard_of_is_refused():
+    fields = [*Options._fields, "novelty"]
+    later = namedtuple("Later", fields, defaults=[*Options(), False])
+    with pytest.raises(ValueError, match="novelty cannot be exported"):
+        onnx_graph.pipeline_model(later(novelty=True))
+    with pytest.raises(ValueError, match="corners cannot be exported"):
+        onnx_graph.pipeline_model(Options(corners=True))
+
+
+@pytest.mark.parametrize("option", [option for option in OPTIONS if option not in ("backend", "return_index")])
+def test_the_onnxruntime_backend_has_every_option_or_refuses_it_by_name(option):
+    for options in CHANGES[option]:
+        try:
+            found = nmsref.non_max_suppression(HEAD, backend="onnxruntime", **options)
+        except nmsref.BackendError as error:
+            refusal = str(error)
+        else:
+            wanted = nmsref.non_max_suppression(HEAD, backend="reference", **options)
+            np.testing.assert_allclose(found, wanted, rtol=1e-6 if "merge" in options else 0)
+            continue
+        assert list(options)[-1] in refusal

@@ -9,12 +9,20 @@ from typing import Any
 import numpy as np
 
 from nmsref.backends.base import round_down
-from nmsref.options import Options
+from nmsref.options import Options, as_asked
 
 OPSET, IR_VERSION = 17, 8
 OLDEST_OPSET = 13
 METADATA = "nmsref"
 """The model property that records the options baked in, so that `nmsref check` needs no telling."""
+
+_BUILT_IN = (
+    "conf_thres", "iou_thres", "classes", "agnostic", "multi_label", "max_det", "max_nms", "nm", "layout",
+    "class_offset",
+)  # fmt: skip
+"""The fields of `Options` that the graph implements."""
+_WITHOUT_EFFECT = ("redundant", "sigma", "yolov5_quirks", "fast_rotated")
+"""These only adjust what the graph refuses: merging, soft suppression, labels and rotated boxes."""
 
 # Scores of 0 or less are never selected, which masks a box out of a class.
 _SUPPRESS = """
@@ -211,6 +219,10 @@ _GATHER = """
 """
 
 
+def cannot_export(option: str) -> ValueError:
+    return ValueError(f"{as_asked(option)} cannot be exported: leave it out, or call nmsref on the model's output")
+
+
 def pipeline_model(
     options: Options,
     shape: tuple[Any, ...] = ("batch", "a", "b"),
@@ -219,8 +231,9 @@ def pipeline_model(
     ir_version: int = IR_VERSION,
 ) -> Any:
     """`head` -> `detections` (k, 6 + nm) of all images, in order, and `images` (k,), the image of each."""
-    if options.merge:
-        raise ValueError("merge cannot be exported")
+    for field, default in options._field_defaults.items():
+        if field not in _BUILT_IN + _WITHOUT_EFFECT and getattr(options, field) != default:
+            raise cannot_export(field)
     if 0 in (options.max_det, options.max_nms):
         raise ValueError("a graph with a cap of 0 would never return anything")
     huge = 2**31 - 1
