@@ -14,13 +14,23 @@ from nmsref import arrays, backends, dispatch
 from nmsref.errors import TimeLimitError
 from nmsref.integrations import torch_stand_ins
 from nmsref.labels import append_labels
-from nmsref.options import OVERLAPS, SOFT_METHODS, Options, Profile, check_choice, check_sigma, check_threshold, resolve
+from nmsref.options import (
+    OVERLAPS,
+    SOFT_METHODS,
+    Options,
+    Profile,
+    check_choice,
+    check_sigma,
+    check_threshold,
+    plain,
+    resolve,
+)
 
 _CORNERS = "x1, y1, x2, y2"
 _FLOAT32 = np.dtype(np.float32)
 _PLAIN_FLOATS = frozenset({_FLOAT32, np.dtype(np.float64)})
 _NUMBERS = frozenset({float, int, np.float32, np.float64, np.int32, np.int64})
-_REMEMBERED = _NUMBERS | {bool, str, tuple, Profile, type(None)}
+_REMEMBERED = _NUMBERS | {bool, str, tuple, type(None)}
 
 Batch = tuple[list[Any], list[Any]]
 """Per image, the detections and their input rows."""
@@ -89,8 +99,8 @@ def non_max_suppression(
         overlap, rotated, soft, sigma, class_groups,
     )  # fmt: skip
     if type(prediction) is not np.ndarray:
-        if isinstance(prediction, (list, tuple)) and prediction and hasattr(prediction[0], "shape"):
-            prediction = prediction[0]
+        if isinstance(prediction, (list, tuple)):
+            prediction = arrays.prediction_in(prediction)
         if arrays.recorded(prediction):
             others = {"labels": labels, "time_limit": time_limit, "backend": backend}
             return torch_stand_ins().non_max_suppression(prediction, settings, others, return_index)
@@ -104,7 +114,7 @@ def non_max_suppression(
     if labels is not None and len(labels):
         prediction = append_labels(prediction, labels, options)
     if time_limit is not None:
-        return _detect_in_time(backend, options, prediction, return_index, time_limit)
+        return _detect_in_time(backend, options, prediction, return_index, plain(time_limit))
     result = _detect(backend, options, prediction, return_index)
     return result if return_index else result[0]
 
@@ -130,6 +140,7 @@ def nms(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto",
         and type(iou_threshold) is float
         and 0.0 <= iou_threshold <= 1.0
         and backend == "auto"
+        and type(overlap) is str
         and overlap in OVERLAPS
     ):
         return backends.load("numba").nms(boxes, scores, iou_threshold, None, overlap)  # type: ignore[call-arg]
@@ -214,8 +225,8 @@ def _boxes_and_scores(
     boxes: Any, scores: Any, columns: str, backend: str, features: tuple[str, ...]
 ) -> tuple[backends.Backend, Any, Any, Any]:
     """The backend, the checked boxes and scores as it wants them, and the boxes as the caller has them."""
-    plain = type(boxes) is type(scores) is np.ndarray and {boxes.dtype, scores.dtype} <= _PLAIN_FLOATS
-    if not plain:
+    ready = type(boxes) is type(scores) is np.ndarray and {boxes.dtype, scores.dtype} <= _PLAIN_FLOATS
+    if not ready:
         boxes, scores = arrays.floats("boxes", boxes), arrays.floats("scores", scores)
     shape, width = boxes.shape, columns.count(",") + 1
     if len(shape) != 2 or shape[1] != width:
@@ -224,7 +235,7 @@ def _boxes_and_scores(
         boxes = boxes.reshape(0, width)
     if scores.shape != shape[:1]:
         raise ValueError(f"scores must have shape ({shape[0]},), one per box; got {tuple(scores.shape)}")
-    if plain and backend == "auto":
+    if ready and backend == "auto":
         return backends.load("numba"), boxes, scores, boxes
     chosen = dispatch.choose(backend, features, boxes, scores)
     return chosen, arrays.convert(boxes, chosen.arrays), _beside(scores, "scores", boxes, chosen), boxes
@@ -265,10 +276,15 @@ def _detector(backend: str, prediction: Any, settings: tuple[Any, ...]) -> Detec
     if slot:
         return slot[0]
     options = resolve(arrays.floats("prediction", prediction).shape, *settings)
-    if not _REMEMBERED.issuperset(map(type, key)):  # A tensor could change under the same identity.
+    if not all(map(_cannot_change, key)):
         return partial(_detect, backend, options)
     slot.append(_prepare(backend, prediction, options))
     return slot[0]
+
+
+def _cannot_change(setting: Any) -> bool:
+    """A tensor can, under the same identity."""
+    return all(map(_cannot_change, setting)) if type(setting) is Profile else type(setting) in _REMEMBERED
 
 
 @lru_cache(64, typed=True)

@@ -6,6 +6,7 @@ No framework is imported to recognise its arrays: whoever holds one has imported
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -102,14 +103,27 @@ def dtype_name(array: Any) -> str:
 
 
 def floats(name: str, array: Any) -> Any:
-    """`accept`, for an argument that must be floating point."""
-    array = accept(array)
+    """`accept`, for an argument that must be floating point. Python's integers have no dtype, and count as floats."""
+    given, array = array, accept(array)
+    if dtype_name(array) not in FLOATS and _holds_python_numbers(given):
+        return np.asarray(given, np.float64)
     if dtype_name(array) not in FLOATS:
         raise TypeError(
             f"{name} must be {', '.join(FLOATS[:-1])} or float64, got {dtype_name(array)}; "
             "convert it to float32 (a quantised output needs its scale and zero point applied)"
         )
     return array
+
+
+def _holds_python_numbers(given: Any) -> bool:
+    if isinstance(given, (list, tuple, range)):
+        return all(map(_holds_python_numbers, given))
+    return type(given) in (int, float)
+
+
+def prediction_in(given: Sequence[Any]) -> Any:
+    """The first of a model's outputs, or a nested list of numbers as an array."""
+    return given[0] if given and hasattr(given[0], "shape") else floats("prediction", given)
 
 
 def widen(array: Any) -> Any:

@@ -46,7 +46,8 @@ def ultralytics_non_max_suppression(
     return_idxs: bool = False,
 ) -> Any:
     """As `ultralytics.utils.nms.non_max_suppression`, but `max_time_img` is ignored: no image is ever dropped."""
-    prediction = prediction[0] if isinstance(prediction, (list, tuple)) else prediction
+    if isinstance(prediction, (list, tuple)):
+        prediction = arrays.prediction_in(prediction)
     if type(prediction) is not np.ndarray and arrays.recorded(prediction):
         settings = {
             "conf_thres": conf_thres, "iou_thres": iou_thres, "classes": classes, "agnostic": agnostic,

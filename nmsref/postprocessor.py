@@ -17,7 +17,7 @@ from nmsref.heads.head import Head
 from nmsref.heads.layouts import other_input_size
 from nmsref.heads.resize import Frame, Resize, frames
 from nmsref.integrations import torch_stand_ins
-from nmsref.options import Options
+from nmsref.options import Options, plain
 
 VERSION = 1
 """Of the description that pickles and torch graphs hold."""
@@ -58,6 +58,7 @@ class Postprocessor:
         backend: str = "auto",
         **options: Any,
     ) -> None:
+        resize, backend = plain(resize), plain(backend)
         self._options = settings.resolve_for_head(head, conf_thres, iou_thres, options)
         settings.check_resize(head, resize)
         if backend != "auto":

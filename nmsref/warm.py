@@ -26,8 +26,8 @@ def warm_up(*, variants: bool = False, float64: bool = False, backend: str = "au
     if backend == "cuda":
         cast("CudaBackend", backends.load("cuda")).load_kernels()
         return
-    extras: list[dict[str, Any]] = [{}, *[{"merge": True}] * variants]
-    for dtype in (np.float32, np.float64)[: 1 + float64]:
+    extras: list[dict[str, Any]] = [{}, {"merge": True}] if variants else [{}]
+    for dtype in (np.float32, np.float64) if float64 else (np.float32,):
         for layout, multi_label, extra in product(("yolov5", "yolov8"), (False, True), extras):
             non_max_suppression(
                 np.ones((1, 8, 8), dtype), layout=layout, multi_label=multi_label, backend=backend, **extra

@@ -15,7 +15,7 @@ import numpy as np
 from nmsref.heads.layouts import LAYOUTS, TASKS, Task
 from nmsref.heads.reading import BoxForm, Reading
 from nmsref.heads.resize import check_size
-from nmsref.options import check_choice
+from nmsref.options import check_choice, plain
 
 Coordinates = Literal["pixels", "unit"]
 Anchors = tuple[tuple[tuple[float, float], ...], ...]
@@ -171,24 +171,19 @@ class Head:
             raise ValueError(f"cannot load a Head from {path}: {error}") from None
 
 
-def _plain(value: Any) -> Any:
-    """An array, a tensor or one of their scalars as Python's own lists and numbers."""
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
 def _each(name: str, values: Any, check: Callable[[str, Any], T]) -> tuple[T, ...]:
-    values = _plain(values)
+    values = plain(values)
     if not isinstance(values, Iterable) or isinstance(values, (str, Mapping)):
         raise TypeError(f"{name} must be a list, got {values!r}")
     return tuple(check(f"each of {name}", value) for value in values)
 
 
 def _one_or_each(name: str, values: Any, check: Callable[[str, Any], T]) -> T | tuple[T, ...]:
-    return _each(name, values, check) if isinstance(_plain(values), Iterable) else check(name, values)
+    return _each(name, values, check) if isinstance(plain(values), Iterable) else check(name, values)
 
 
 def _number(name: str, value: Any) -> float:
-    value = _plain(value)
+    value = plain(value)
     if not isinstance(value, Real) or isinstance(value, bool):
         raise TypeError(f"{name} must be a number, got {value!r}")
     return float(value)
@@ -230,7 +225,7 @@ def _flag(name: str, value: Any) -> bool:
 def _pairs(name: str, given: Any) -> tuple[tuple[float, float], ...]:
     """One stride's anchors: pairs, or w, h, w, h... as a model's configuration lists them."""
     try:
-        sizes = np.array(_plain(given), np.float64)
+        sizes = np.array(plain(given), np.float64)
     except (TypeError, ValueError):
         sizes = np.empty(0)
     if sizes.ndim == 0 or sizes.size == 0 or sizes.size % 2 or sizes.shape[1:] not in [(), (2,)]:
@@ -240,6 +235,7 @@ def _pairs(name: str, given: Any) -> tuple[tuple[float, float], ...]:
 
 def _names(names: Any) -> tuple[str, ...]:
     if isinstance(names, Mapping):
+        names = {plain(cls): name for cls, name in names.items()}
         if set(names) != set(range(len(names))):
             raise ValueError(f"the keys of names must be the class ids 0 to {len(names) - 1}")
         names = [names[cls] for cls in range(len(names))]

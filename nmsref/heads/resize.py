@@ -9,12 +9,16 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
+from nmsref.options import plain
+
 Resize = Literal["letterbox", "letterbox-top-left", "stretch"]
 RESIZES: tuple[Resize, ...] = get_args(Resize)
 
 ZOOMS = (1, 2, 4)
 NEARLY_WHOLE = 1e-3
 """An edge this close to the border of a cell is on it: a gain is a rounded quotient."""
+
+_PLAIN_NUMBERS = frozenset({int, float})
 
 
 class Frame(NamedTuple):
@@ -59,9 +63,10 @@ def _as_tuples(given: Any) -> Any:
     """Lists and arrays as tuples of plain numbers, which can be remembered."""
     if type(given) is tuple and len(given) == 2 and type(given[0]) is type(given[1]) is int:
         return given
-    if hasattr(given, "tolist"):
-        given = given.tolist()
-    if isinstance(given, (Frame, Real)):
+    if isinstance(given, Frame):
+        return given if _PLAIN_NUMBERS.issuperset(map(type, given)) else Frame(*map(plain, given))
+    given = plain(given)
+    if isinstance(given, Real):
         return given
     if not isinstance(given, (list, tuple)):
         raise TypeError(f"image_size must be (height, width), a Frame, or a list of those; got {given!r}")
