@@ -5,6 +5,8 @@ import os
 import sys
 import tempfile
 import time
+import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -164,6 +166,58 @@ def awkward():
     )
 
 
+def oriented_head(name, count):
+    rng = np.random.default_rng(count)
+    boxes, scores = scenes.clustered_boxes(rng, count)
+    turned = scenes.turned(rng, boxes)
+    if name == "0..1, clustered":
+        turned[:, :4] /= boxes.max()
+    elif name == "0..1, scattered":
+        turned[:, :2], turned[:, 2:4] = rng.random((count, 2)), rng.uniform(0.01, 0.08, (count, 2))
+    return np.column_stack([turned[:, :4], scores, turned[:, 4]]).T[None].astype(np.float32, order="C")
+
+
+def probiou_growth():
+    rows = []
+    for name in ("pixels", "0..1, clustered", "0..1, scattered"):
+        times = []
+        for count in (3000, 30_000):
+            options = {"rotated": True, "profile": "ultralytics", "max_det": count}
+            call = partial(nmsref.non_max_suppression, oriented_head(name, count), 0.0, **options)
+            call()
+            times.append(best([call])[1])
+        rows.append([name, *map(duration, times), f"{times[1] / times[0]:.0f}x"])
+    return markdown_table(["probIoU, coordinates", "3,000 boxes", "30,000", "growth (at most 25x)"], rows)
+
+
+def floods():
+    scattered = np.random.default_rng(0).random((1, 4 + 1203, 8400), np.float32)
+    scattered[:, :2] *= 640
+    scattered[:, 2:4] *= 100
+    piled = scattered.copy()
+    piled[:, :4] = 50
+    rows = []
+    for name, head, options in [
+        ("scattered", scattered, {}),
+        ("scattered, `ultralytics` profile", scattered, {"profile": "ultralytics"}),
+        ("all on one spot, agnostic", piled, {"agnostic": True}),
+    ]:
+        call = partial(nmsref.non_max_suppression, head, 0.0, multi_label=True, max_det=300, layout="yolov8", **options)
+        call()
+        tracemalloc.start()
+        call()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        rows.append([name, duration(best([call])[1]), f"{peak / 1e6:.0f} MB", f"{peak / head.nbytes:.1f}x"])
+    return markdown_table(["10 million candidates", "time", "extra memory", "of the input (at most 2x)"], rows)
+
+
+def write_growth():
+    tables = probiou_growth() + "\n\n" + floods()
+    splice(HERE.parent / "docs" / "speed.md", "growth", tables)
+    print(tables)
+
+
 def inside_ultralytics():
     detector, times = model("yolo11n.yaml", 320), {}
     pictures = list(np.random.default_rng(0).integers(255, size=(8, 320, 320, 3), dtype=np.uint8))
@@ -186,3 +240,4 @@ if __name__ == "__main__":
     tables = "\n\n".join(reversed([awkward(), variants()])) + "\n\n" + inside_ultralytics()
     splice(HERE.parent / "docs" / "speed.md", "variants", tables)
     print(tables)
+    write_growth()
