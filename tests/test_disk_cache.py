@@ -19,6 +19,10 @@ def add(value):
     return value + CONSTANT
 
 
+def calling(inner):
+    return lambda value: inner(value)
+
+
 @pytest.fixture(autouse=True)
 def folder(monkeypatch, tmp_path):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
@@ -35,6 +39,16 @@ def outcome(variant=None):
 def test_kernels_compile_with_no_writable_cache(monkeypatch):
     monkeypatch.setattr(numba.core.caching.CacheImpl, "_locator_classes", [])
     assert [outcome(), outcome()] == ["compiled", "compiled"]
+
+
+def test_a_kernel_that_closes_over_a_compiled_function_is_found_again():
+    """The cuda backend's select kernels do."""
+    hits = []
+    for _ in range(2):
+        kernel = disk_cache.jit_cached(numba.njit, calling(numba.njit(add)), None)
+        assert kernel(1) == CONSTANT + 1
+        hits.append(len(kernel.stats.cache_hits))
+    assert hits == [0, 1]
 
 
 DAMAGE = {

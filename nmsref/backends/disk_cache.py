@@ -32,9 +32,12 @@ _OUR_FILE = re.compile(
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
+Key = tuple[Any, ...]
+"""Numba's name for an entry: the signature, the processor, and digests of the function's bytecode and closure."""
+
 
 def jit_cached(jit: Callable[..., Any], function: Any, variant: object, **options: Any) -> Any:
-    """`jit(function)` for one signature, which `variant` names, cached on disk if any cache folder is writable.
+    """`jit(function)` for one signature and closure, which `variant` names, cached on disk if a folder is writable.
 
     Numba names cache files after the function. That name gets a digest of every backend source, because Numba notices
     edits only in the function's own file; and what else tells one compile of the function from another.
@@ -67,35 +70,42 @@ def _ignoring(errors: type[Exception], function: Callable[..., Any]) -> Callable
 
 
 class _Files:
-    """Stands in for Numba's `IndexDataCacheFile`. Each entry is one file: a checksum, then the pickled kernel.
-
-    A key is Numba's description of the signature, the processor and the function's bytecode.
-    """
+    """Stands in for Numba's `IndexDataCacheFile`. Each entry is one file: a checksum, then the pickled kernel."""
 
     def __init__(self, original: Any) -> None:
         self._stem = Path(original._index_path)
         self._source_stamp, self._pickled = original._source_stamp, original._dump
 
-    def load(self, key: object) -> Any:
+    def load(self, key: Key) -> Any:
         """The kernel, or None if its file is damaged or stale. Damaged machine code would run without complaint."""
         stored = self._path(key).read_bytes()
         checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
         return pickle.loads(content) if checksum == self._checksum(key, content) else None
 
-    def save(self, key: object, kernel: Any) -> None:
+    def save(self, key: Key, kernel: Any) -> None:
         path, content = self._path(key), self._pickled(kernel)
         _remove_old_entries(path.parent)
         path.unlink(missing_ok=True)
         with path.open("xb") as file:  # No two processes write one file, and half a file fails its checksum.
             file.write(self._checksum(key, content) + content)
 
-    def _path(self, key: object) -> Path:
-        return self._stem.with_suffix(f".{_digest(repr((numba.__version__, key)).encode())}.nbc")
+    def _path(self, key: Key) -> Path:
+        return self._stem.with_suffix(f".{_digest(_target(key).encode())}.nbc")
 
-    def _checksum(self, key: object, content: bytes) -> bytes:
+    def _checksum(self, key: Key, content: bytes) -> bytes:
         """It also covers what the content was made for, so a whole file in the wrong place fails too."""
-        purpose = self._stem.name, self._source_stamp, numba.__version__, key
+        purpose = self._stem.name, self._source_stamp, _target(key)
         return hashlib.sha256(repr(purpose).encode() + content).digest()
+
+
+def _target(key: Key) -> str:
+    """What an entry is compiled for.
+
+    The key's digest of the closure is left out. It differs in every process if the closure holds a compiled function,
+    and the variant stands for it.
+    """
+    signature, processor, *_ = key
+    return repr((numba.__version__, signature, processor))
 
 
 def _remove_old_entries(folder: Path) -> None:
