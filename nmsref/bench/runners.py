@@ -55,13 +55,16 @@ class PythonRunner(Runner):
     def _ask(self, method: str, *arguments: Any) -> Any:
         fresh = self.child is None
         child = self.child = self.child or Child([sys.executable, "-P", "-m", "nmsref.bench.timer", self.target])
+
+        def talk() -> tuple[Any, str | None]:
+            if fresh:
+                receive(child)
+            pickle.dump((method, arguments), child.requests)
+            child.requests.flush()
+            return receive(child)
+
         try:
-            with child.within(TIMEOUT):
-                if fresh:
-                    receive(child)
-                pickle.dump((method, arguments), child.requests)
-                child.requests.flush()
-                result, error = receive(child)
+            result, error = child.within(TIMEOUT, talk)
         except ChildFailure as failure:
             self.child = None
             raise Failure(str(failure)) from None

@@ -7,68 +7,69 @@ import re
 import signal
 import subprocess
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TypeVar, cast
+
+from nmsref.conformance.ports.family import Family
+
+EXIT_SECONDS = 0.5
+"""How long a child that is ending may take to give its exit status and its last words."""
+LAST_WORDS_BYTES = 300
+
+Result = TypeVar("Result")
 
 
 class ChildFailure(Exception):
     """The child crashed, hung or broke the protocol, and has been stopped."""
 
 
+class ChildHung(ChildFailure):
+    """The child did not answer in time."""
+
+
 class Child:
     def __init__(self, command: Sequence[str]) -> None:
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, pipesize=1 << 20
-        )
+        self._family = Family()
+        self._process = self._family.start(command)
         self.requests, self.replies = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
         self._last_words = b""
-        self._listener = threading.Thread(target=self._listen, daemon=True)
-        self._listener.start()
+        self._listening = _in_background(self._listen)
 
     def _listen(self) -> None:
         with cast(IO[bytes], self._process.stderr) as log:
             while chunk := os.read(log.fileno(), 1 << 16):
-                self._last_words = (self._last_words + chunk)[-300:]
+                self._last_words = (self._last_words + chunk)[-LAST_WORDS_BYTES:]
 
-    @contextmanager
-    def within(self, seconds: float) -> Iterator[None]:
-        """Talk to the child in this block. It raises EOFError if the child is gone, and ValueError for nonsense."""
-        late = threading.Event()
+    def within(self, seconds: float, talk: Callable[[], Result]) -> Result:
+        """The result of `talk`, which raises EOFError if the child is gone, and ValueError for nonsense.
 
-        def give_up() -> None:
-            late.set()
-            self._kill()
-
-        timer = threading.Timer(seconds, give_up)
-        timer.daemon = True
-        timer.start()
-        try:
-            yield
-        except (EOFError, OSError, ValueError) as error:
-            timer.cancel()
-            if not isinstance(error, ValueError):
-                with suppress(subprocess.TimeoutExpired):
-                    self._process.wait(0.5)
-            status = self._process.poll()
+        It runs on a thread that can be abandoned, so the deadline holds even if the pipes are kept open by a
+        process that cannot be killed.
+        """
+        talking = _in_background(talk)
+        if not wait([talking], min(seconds, threading.TIMEOUT_MAX)).done:
             self.close()
-            if late.is_set():
-                raise ChildFailure(f"hung: no answer in {seconds:g} s") from None
-            if isinstance(error, ValueError):
-                raise ChildFailure(f"returned {error}") from None
-            cause = (
-                "closed its output"
-                if status is None
-                else signal.strsignal(-status)
-                if status < 0
-                else f"exit status {status}"
-            )
+            raise ChildHung(f"hung: no answer in {seconds:g} s")
+        try:
+            return talking.result()
+        except ValueError as nonsense:
+            self.close()
+            raise ChildFailure(f"returned {nonsense}") from None
+        except (EOFError, OSError):
+            cause = self._how_it_ended()
+            self.close()
             said = self._last_words.decode(errors="replace").strip().splitlines()[-1:]
-            raise ChildFailure(": ".join(["crashed", str(cause), *said])) from None
-        finally:
-            timer.cancel()
+            raise ChildFailure(": ".join(["crashed", cause, *said])) from None
+
+    def _how_it_ended(self) -> str:
+        try:
+            status = self._process.wait(EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            return "closed its output"
+        return str(signal.strsignal(-status)) if status < 0 else f"exit status {status}"
 
     def read(self, size: int) -> bytes:
         data = self.replies.read(size)
@@ -83,17 +84,24 @@ class Child:
                 return int(found[1]) * 1024
         return None
 
-    def _kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            if hasattr(os, "killpg"):
-                os.killpg(self._process.pid, signal.SIGKILL)  # Its own children too.
-            else:
-                self._process.kill()
-
     def close(self) -> None:
-        self._kill()
-        self._process.wait()
-        self._listener.join(1)
-        for stream in (self.requests, self.replies):
-            with suppress(OSError):
-                stream.close()
+        self._family.kill()
+        # Closing a stream waits for any thread that is stuck on it.
+        closing = [_in_background(stream.close) for stream in (self.requests, self.replies)]
+        wait([*closing, self._listening], EXIT_SECONDS)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(EXIT_SECONDS)
+
+
+def _in_background(work: Callable[[], Result]) -> Future[Result]:
+    """Like `ThreadPoolExecutor.submit`, but Python does not wait for this thread when it exits."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from nmsref.conformance.case import Answer, Case, Setup
-from nmsref.conformance.ports.child import Child, ChildFailure
+from nmsref.conformance.ports.child import Child, ChildFailure, ChildHung
 
 START_FACTOR = 5
 """Starting, and the first call, may take this many times the time limit: they import and compile."""
@@ -53,8 +53,7 @@ class Port(ABC):
     def _start(self) -> Child:
         child = self.child = Child(self._command)
         try:
-            with child.within(max(30, START_FACTOR * self.timeout)):
-                self.offer = self._greet(child)
+            self.offer = child.within(max(30, START_FACTOR * self.timeout), lambda: self._greet(child))
         except BaseException:
             self.__exit__()
             raise
@@ -67,11 +66,11 @@ class Port(ABC):
             limit = min(limit, max(0.3, 3 * self._slowest))
         try:
             child = self.child or self._start()
-            with child.within(limit * (1 + case.size / 2000)):
-                answer = self._ask(child, case, setup)
+            answer = child.within(limit * (1 + case.size / 2000), lambda: self._ask(child, case, setup))
         except ChildFailure as failure:
             self.child = None
-            self.hangs += str(failure).startswith("hung")
+            if isinstance(failure, ChildHung):
+                self.hangs += 1
             return Answer(failure=str(failure))
         if answer.outputs is not None and case.size < 200:
             self._warm, self._slowest = True, max(self._slowest, answer.seconds)
