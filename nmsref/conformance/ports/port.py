@@ -14,7 +14,7 @@ START_FACTOR = 5
 
 
 class PortError(RuntimeError):
-    """The port could not be started."""
+    """The port could not be started, or could not be run for a reason that is not its fault."""
 
 
 class Port(ABC):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import sys
+from contextlib import suppress
 from typing import Any
 
 from nmsref.conformance.case import Answer, Case, Setup
@@ -27,9 +28,13 @@ class PythonPort(Port):
         return offer
 
     def _ask(self, child: Child, case: Case, setup: Setup) -> Answer:
-        pickle.dump((case.arguments(setup), case.catches == "time-limit-drop"), child.requests, protocol=5)
-        child.requests.flush()
-        return receive(child)
+        with suppress(OSError):  # If the worker has stopped reading, its reply may say why.
+            pickle.dump((case.arguments(setup), case.catches == "time-limit-drop"), child.requests, protocol=5)
+            child.requests.flush()
+        answer = receive(child)
+        if isinstance(answer, str):
+            raise PortError(f"{self.name} could not be run on {case.id}: {answer}")
+        return answer
 
 
 def receive(child: Child) -> Any:

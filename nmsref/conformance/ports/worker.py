@@ -125,9 +125,12 @@ def main(target: str) -> None:
     except BaseException as error:
         return send(describe(error))
     send(caller.callee.offer)
-    while requests.peek(1):
-        arguments, machine.slow = pickle.load(requests)
-        send(caller.answer(arguments))
+    try:
+        while requests.peek(1):
+            arguments, machine.slow = pickle.load(requests)
+            send(caller.answer(arguments))
+    except MemoryError:  # Ours: `Caller` catches the port's. To die of it would look like a crash of the port.
+        send("out of memory")
 
 
 if __name__ == "__main__":
