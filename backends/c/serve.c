@@ -7,6 +7,30 @@
 
 #include "nms.h"
 
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#include <windows.h>
+
+/* Text streams would change the bytes 10 and 13, and end the input at a byte 26. */
+static void use_binary_streams(void) {
+    _setmode(_fileno(stdin), _O_BINARY);
+    _setmode(_fileno(stdout), _O_BINARY);
+}
+
+/* Here clock() counts milliseconds, which is too coarse to time an NMS. */
+static double now(void) {
+    LARGE_INTEGER ticks, per_second;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&per_second);
+    return (double)ticks.QuadPart / (double)per_second.QuadPart;
+}
+#else
+static void use_binary_streams(void) {}
+
+static double now(void) { return (double)clock() / CLOCKS_PER_SEC; }
+#endif
+
 static void fail(const char *cause) {
     fprintf(stderr, "%s\n", cause);
     exit(1);
@@ -30,8 +54,6 @@ static void reply(const float *values, int count, int width, double seconds) {
     fwrite(values, 4, (size_t)count * width, stdout);
 }
 
-static double since(clock_t start) { return (double)(clock() - start) / CLOCKS_PER_SEC; }
-
 static void serve_head(const char *line) {
     int images, rows, columns;
     nms_options options;
@@ -41,9 +63,9 @@ static void serve_head(const char *line) {
     size_t size = (size_t)rows * columns;
     float *batch = receive(images * size), *detections = (float *)allocate(6 * (options.max_det + size));
     for (int image = 0; image < images; image++) {
-        clock_t start = clock();
+        double start = now();
         int count = nms_detect(batch + image * size, rows, columns, &options, detections);
-        reply(detections, count, 6, since(start));
+        reply(detections, count, 6, now() - start);
     }
     free(batch);
     free(detections);
@@ -55,9 +77,9 @@ static void serve_boxes(const char *line) {
     if (sscanf(line, "boxes %d %lf", &count, &iou_thres) != 2) fail("bad request");
     float *values = receive(5 * (size_t)count);
     int *kept = (int *)allocate(count);
-    clock_t start = clock();
+    double start = now();
     int total = nms_boxes(values, values + 4 * (size_t)count, count, iou_thres, kept);
-    double seconds = since(start);
+    double seconds = now() - start;
     for (int slot = 0; slot < total; slot++) values[slot] = (float)kept[slot];
     reply(values, total, 1, seconds);
     free(values);
@@ -67,6 +89,7 @@ static void serve_boxes(const char *line) {
 int main(int argc, char **argv) {
     int boxes = argc > 1 && strcmp(argv[1], "boxes") == 0;
     char line[256];
+    use_binary_streams();
     puts(boxes ? "nmsref 1 boxes iou_thres" : "nmsref 1 head batch " NMS_SUPPORTS);
     while (fflush(stdout) == 0 && fgets(line, sizeof line, stdin)) (boxes ? serve_boxes : serve_head)(line);
     return 0;

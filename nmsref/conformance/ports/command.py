@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+import sys
 from typing import Any
 
 import numpy as np
@@ -29,11 +30,20 @@ def request(arguments: dict[str, Any], setup: Setup) -> tuple[str, np.ndarray]:
     return " ".join(["head", *map(str, words)]), arguments["prediction"].astype("<f4", copy=False).ravel()
 
 
+def split(command: str) -> list[str]:
+    """A command's words, as a POSIX shell finds them; but on Windows a backslash is a part of a path."""
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if sys.platform == "win32":
+        words.escape = ""
+    return list(words)
+
+
 class CommandPort(Port):
     def __init__(self, command: str, timeout: float) -> None:
         if not command.strip():
             raise ValueError("--cmd is empty")
-        super().__init__(command, shlex.split(command), timeout)
+        super().__init__(command, split(command), timeout)
 
     def _greet(self, child: Child) -> dict[str, Any]:
         level, features = _line(child, r"nmsref 1 (head|boxes)((?: +\w+)*)", "nmsref 1 head ...")
