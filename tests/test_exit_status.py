@@ -100,13 +100,23 @@ def test_a_verdict_is_still_1(launch, tmp_path):
 
 @pytest.mark.parametrize(
     ("package", "error"),
-    [("typer", "ModuleNotFoundError"), ("rich", "ValueError"), ("psutil", "MemoryError")],
+    [("numpy", "ImportError"), ("typer", "ModuleNotFoundError"), ("rich", "ValueError"), ("psutil", "MemoryError")],
 )
 def test_a_broken_dependency(launch, tmp_path, package, error):
     (tmp_path / f"{package}.py").write_text(f"raise {error}('broken')")
     result = launch(*CHECK)
     assert result.returncode == 2
     assert f"{error}: broken" in result.stderr
+
+
+@pytest.mark.parametrize("program", [["user/__init__.py"], ["-m", "user.tool", "nmsref"]], ids=["script", "module"])
+def test_another_program_gets_the_import_error(tmp_path, program):
+    (tmp_path / "user").mkdir()
+    (tmp_path / "user" / "tool.py").touch()
+    (tmp_path / "user" / "__init__.py").write_text(
+        "import sys\nsys.modules['numpy'] = None\ntry: import nmsref\nexcept ImportError: print('caught')"
+    )
+    assert subprocess.check_output([sys.executable, *program], cwd=tmp_path, text=True, timeout=60) == "caught\n"
 
 
 @pytest.mark.parametrize("arguments", [CHECK, ["--version"]], ids=["through rich", "through typer"])

@@ -12,6 +12,7 @@ import signal
 import sys
 import traceback
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn, TextIO
 
 CANNOT_RUN = 2
@@ -30,6 +31,17 @@ def main() -> NoReturn:
         status = CANNOT_RUN
     _flush(sys.stderr)
     sys.exit(status)
+
+
+def exit_if_starting(error: Exception) -> None:
+    """For an error in `import nmsref`, which comes before `main`. It returns if another program is the importer."""
+    if sys.argv[:1] == ["-m"]:  # Python is still looking for the module, whose name comes just before its arguments.
+        program = sys.orig_argv[-len(sys.argv)].removeprefix("-m")
+    else:
+        program = Path(sys.argv[0]).name.removesuffix(".exe") if sys.argv else ""
+    if program == "nmsref":
+        _report_unexpected(error)
+        sys.exit(CANNOT_RUN)
 
 
 def _run() -> int:
