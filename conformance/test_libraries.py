@@ -13,18 +13,47 @@ from nmsref.conformance import known
 from nmsref.conformance.check import Request, check
 from nmsref.conformance.ports import PythonPort
 
-FINDINGS = {
-    "torchvision": set(),
-    "torchvision-batched": {"offset-collision"},
-    "onnxruntime": {"threshold-precision", "flipped-normalised"},
-    "openvino": {"iou-ge"},
-    "opencv": {"nan-suppresses", "threshold-precision", "drops-nonpositive-scores"},
-    "ultralytics": {"offset-collision", "layout-guess", "time-limit-drop"},
-    "supervision": {"unsorted-output"},
-    "powerboxes": {"fails-on-empty", "tie-unstable"},
-    "powerboxes-rtree": set(),
-    "lsnms": {"iou-ge", "fails-on-empty"},
+POWERBOXES = {
+    "fails-on-empty": "preprocess_boxes refuses an array with no rows",
+    "tie-unstable": "the order comes from sort_unstable_by",
+    "threshold-precision": "the IoU is a float64 even for float32 boxes",
 }
+FINDINGS = {
+    "torchvision": {},
+    "torchvision-batched": {"offset-collision": "the offset is the largest coordinate + 1, whatever the smallest is"},
+    "onnxruntime": {
+        "threshold-precision": "the threshold is a float32",
+        "flipped-normalised": "MaxMin orders each pair of corners",
+    },
+    "openvino": {
+        "iou-ge": "a box is suppressed if iou >= m_iou_threshold",
+        "flipped-normalised": "the IoU takes the min and max of each pair of corners",
+    },
+    "opencv": {
+        "nan-suppresses": "jaccardDistance is 0 if both areas are 0",
+        "threshold-precision": "the threshold is a float32",
+        "drops-nonpositive-scores": "a score must be above score_threshold, here 0",
+    },
+    "ultralytics": {
+        "offset-collision": "the offset is max_wh, 7680",
+        "offset-rounding": "it is added in float32",
+        "layout-guess": "a last axis of 6 is taken for an end-to-end model's",
+        "time-limit-drop": "the loop over images breaks at time_limit",
+    },
+    "supervision": {
+        "unsorted-output": "the survivors are a mask over the input",
+        "tie-unstable": "the order is NumPy's default argsort, flipped",
+    },
+    "powerboxes": POWERBOXES,
+    "powerboxes-rtree": POWERBOXES,
+    "lsnms": {
+        "iou-ge": "a box stays only if its IoU < iou_threshold",
+        "fails-on-empty": "the check of the input takes class_ids.min()",
+        "tie-unstable": "the order is Numba's default argsort, reversed",
+        "drops-nonpositive-scores": "a score must be above score_threshold, 0 by default",
+    },
+}
+"""Every fault and variation that is to be named, with what in the library's source makes it true."""
 
 
 @pytest.mark.ports
@@ -34,7 +63,8 @@ def test_library(library):
         pytest.skip(f"{library} is not installed")
     with PythonPort(library, 10) as port:
         result = check(port, Request())
-    assert FINDINGS[library] <= {each["id"] for each in result["faults"] + result["variations"]}
+    assert {each["id"] for each in result["faults"] + result["variations"]} == set(FINDINGS[library])
+    assert not result["possible"]
     assert not any(known.compare(Path(__file__).parent / "known" / f"{library}.txt", result).values())
 
 
