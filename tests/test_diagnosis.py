@@ -34,6 +34,10 @@ QUICKEST = {
 }
 
 
+def test_every_fault_is_planted():
+    assert set(QUICKEST) == set(FAULTS)
+
+
 @pytest.mark.parametrize("fault", sorted(QUICKEST))
 def test_each_fault_is_named_alone(fault, programs):
     result = check_port(QUICKEST[fault], [fault], programs)
@@ -43,6 +47,12 @@ def test_each_fault_is_named_alone(fault, programs):
     else:
         assert named(result) == {fault}
         assert result["faults"][0]["witness"]["counts"]["input"] <= 12 or fault.endswith(("-det", "-nms", "-sort"))
+
+
+@pytest.mark.parametrize("port", [name for name in PORTS if "ignores-option" in PORTS[name]["faults"]])
+def test_whichever_option_is_ignored(port, programs):
+    """Each of these ports ignores another: `max_det`, `agnostic`, `classes` and `max_nms`."""
+    assert named(check_port(port, ["ignores-option"], programs)) == {"ignores-option"}
 
 
 def test_four_faults_at_once(programs):

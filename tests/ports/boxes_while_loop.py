@@ -25,6 +25,8 @@ def nms(boxes, scores, iou_threshold):
     else:
         order = (-scores).argsort(kind="stable")
     order = order[~np.isnan(scores[order])]
+    if "drops-nonpositive-scores" in faults:
+        order = order[scores[order] > 0]
     if "topk-before-nms" in faults:
         order = order[:200]
 

@@ -56,6 +56,10 @@ def nms_one_class(dets, todo, thresh):
 def detect(prediction, conf_thres, iou_thres, multi_label=False, max_det=None):
     if "wrong-iou-param" in BUGS:
         iou_thres = 0.5
+    if "wrong-conf-param" in BUGS:
+        conf_thres = 0.3
+    if "ignores-option" in BUGS:
+        max_det = None
     results = []
     for pred in prediction:
         picked = []
@@ -70,5 +74,7 @@ def detect(prediction, conf_thres, iou_thres, multi_label=False, max_det=None):
             picked.sort(key=lambda k: (-dets[k, 4], k))
             if "cap-scope" not in BUGS:
                 picked = picked[:max_det]
+        if "clip-after-nms" in BUGS:
+            dets[:, :4] = np.clip(dets[:, :4], 0, 416)
         results.append(None if not picked and "empty-not-array" in BUGS else dets[picked])
     return results

@@ -33,6 +33,7 @@ def suppress(boxes, groups, threshold):
 def detect(prediction, conf_thres, iou_thres, classes=None, agnostic=False, multi_label=False, max_det=None):
     above = np.greater_equal if "conf-ge" in FAULTS else np.greater
     conf_thres = np.float32(conf_thres)
+    agnostic = agnostic and "ignores-option" not in FAULTS
     output = []
     for image in prediction:
         x = image if "mutates-input" in FAULTS else image.copy()
@@ -48,13 +49,15 @@ def detect(prediction, conf_thres, iou_thres, classes=None, agnostic=False, mult
         if classes is not None:
             wanted &= np.isin(label, classes)
         row, label, score = row[wanted], label[wanted].astype(np.float32), score[wanted]
-        if not len(row):
+        if not len(row) and "fails-on-empty" not in FAULTS:
             output.append(None if "empty-not-array" in FAULTS else np.zeros((0, 6), np.float32))
             continue
 
         order = score.argsort(kind="stable")[::-1] if "tie-last-wins" in FAULTS else (-score).argsort(kind="stable")
         if "topk-before-nms" in FAULTS:
             order = order[:2000]
+        if "fails-on-empty" in FAULTS:
+            print("best score:", score.max())
         xywh = x[row[order], :4]
         boxes = shifted = to_corners(xywh)
         groups = label[order] * (not agnostic and "class-agnostic" not in FAULTS)

@@ -52,6 +52,8 @@ def read_rows(rows, threshold, classes):
 def detect(prediction, conf_thres, iou_thres, agnostic=False, classes=None):
     any_class = agnostic or "class-agnostic" in ENABLED
     limit = conf_thres if "wrong-iou-param" in ENABLED else iou_thres
+    if "ignores-option" in ENABLED:
+        classes = None
     deadline = time.monotonic() + 0.5
     answers = [np.empty((0, 6)) for _ in prediction]
     for number, rows in enumerate(prediction.tolist()):
@@ -66,6 +68,8 @@ def detect(prediction, conf_thres, iou_thres, agnostic=False, classes=None):
                 accepted.append(box)
                 if "hidden-max-det" in ENABLED and len(accepted) == 100:
                     break
+        if "clip-after-nms" in ENABLED:
+            accepted = [[min(max(v, 0), 640) for v in box[:4]] + box[4:] for box in accepted]
         answers[number] = np.array(accepted, dtype=float).reshape(-1, 6)
         if "time-limit-drop" in ENABLED and time.monotonic() > deadline:
             break

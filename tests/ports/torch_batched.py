@@ -20,7 +20,9 @@ def half_nms(boxes, threshold):
     return ~removed
 
 
-def detect(prediction, conf_thres, iou_thres, classes=None, agnostic=False, multi_label=False, max_det=None):
+def detect(
+    prediction, conf_thres, iou_thres, classes=None, agnostic=False, multi_label=False, max_det=None, max_nms=None
+):
     head = torch.as_tensor(prediction)
     if "mutates-input" not in FLAGS:
         head = head.clone()
@@ -36,6 +38,9 @@ def detect(prediction, conf_thres, iou_thres, classes=None, agnostic=False, mult
 
     conf, rank = scores[mask].sort(descending=True, stable=True)
     image, anchor, cls = mask.nonzero()[rank].unbind(1)
+    if max_nms is not None and "ignores-option" not in FLAGS:
+        best = torch.cat([torch.where(image == b)[0][:max_nms] for b in range(len(head))])
+        conf, image, anchor, cls = conf[best], image[best], anchor[best], cls[best]
     boxes = head[image, anchor, :4]
     if "clip-before-nms" in FLAGS:
         boxes = torchvision.ops.clip_boxes_to_image(boxes, (1280, 1280))
