@@ -77,10 +77,6 @@ def start():
         process.wait()
 
 
-def talk_to(child, how):
-    return child.replies.read if how == "reading" else lambda: child.requests.write(bytes(8 << 20))
-
-
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_a_hang_leaves_nothing_running(sleeper, wrapper):
     child = Child(["sh", "-c", WRAPPERS[wrapper]])
@@ -116,8 +112,9 @@ def test_the_deadline_holds_when_a_stranger_has_the_pipes_and_the_stranger_lives
     streams = f"/proc/{port.pid}/fd"
     start("sh", "-c", f"exec 7<{streams}/0 8>{streams}/1 9>{streams}/2; exec sh port.sh")
     stranger, began = sleeper(), time.monotonic()
+    talks = {"reading": child.replies.read, "writing": lambda: child.requests.write(bytes(8 << 20))}
     with pytest.raises(ChildHung):
-        child.within(0.05, talk_to(child, how))
+        child.within(0.05, talks[how])
     assert time.monotonic() - began < PATIENCE
     assert (running(port), running(stranger)) == (False, True)
 
@@ -221,11 +218,16 @@ def test_a_child_that_was_never_closed(sleeper):
     assert not running(port)
 
 
-def test_a_fork_that_ends_spares_its_parents_children(sleeper):
-    code = """port = child.Child(['cat'])
-if not os.fork(): signal.raise_signal(signal.SIGTERM)
+def test_a_fork_that_ends_spares_its_parents_children():
+    code = """port = child.Child(['sh', '-c', 'read line; cat; true'])
+def echo(text):
+    os.write(port.requests.fileno(), text)
+    assert port.read(1) == b'x'
+if not os.fork():
+    echo(b'start cat\\nx')
+    signal.raise_signal(signal.SIGTERM)
 os.wait()
-port.within(30, lambda: (port.requests.write(b'x'), port.requests.flush(), port.read(1)))"""
+echo(b'x')"""
     subprocess.run(run_python(code), check=True, timeout=PATIENCE)
 
 

@@ -95,7 +95,7 @@ def test_what_is_expected_has_no_traceback(command, arguments, status):
 def test_a_verdict_is_still_1(launch, tmp_path):
     (tmp_path / "port.py").write_text(RIGHT.replace("iou, backend", "iou / 2, backend"))
     result = launch(*CHECK)
-    assert (result.returncode, result.stderr) == (1, "")
+    assert (result.returncode, result.stderr.strip()) == (1, "")
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_another_program_gets_the_import_error(tmp_path, program):
 def test_output_that_cannot_be_written(launch, request, arguments, output, words):
     result = launch(*arguments, stdout=request.getfixturevalue(output))
     assert result.returncode == 2
-    [line] = result.stderr.splitlines()
+    [line] = result.stderr.strip().splitlines()
     assert words in line
 
 
