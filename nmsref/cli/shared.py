@@ -10,12 +10,12 @@ from typing import Annotated
 from rich.console import Console
 from typer import Option
 
+from nmsref.cli import CANNOT_RUN as CANNOT_RUN
 from nmsref.conformance.ports import PortError
 from nmsref.errors import BackendError
 from nmsref.options import LAYOUTS, PROFILES
 from nmsref.tensors import Source
 
-CANNOT_RUN = 2
 USER_ERRORS = (ValueError, TypeError, OSError, BackendError, PortError)
 
 Conf = Annotated[float, Option("--conf", help="A candidate needs a score above this.")]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Collection
 from typing import Any
@@ -45,6 +46,9 @@ def fit(seen: Seen) -> dict[str, Any]:
     large = {case: picks for case, picks in seen.items() if case.role == "size"}
     lengths = {len(picks) for case, picks in large.items() if "survivors" in case.id and 3 < len(picks) < case.size}
     changes = [(fault.id, form) for fault in FAULTS.values() for form in fault.forms]
+    scores = [pick.score for picks in seen.values() for pick in picks if pick.row >= 0 and 0 < pick.score <= 1]
+    if scores:  # A constant threshold lies just under the lowest score that ever comes back.
+        changes.append(("wrong-conf-param", math.floor(min(scores) * 100) / 100))
     switches = _search(small, {}, changes + [("hidden-max-det", length) for length in sorted(lengths) if length < 20])
 
     caps = [

@@ -98,9 +98,11 @@ def variations(outcomes: Outcomes, seen: Mapping[Case, list[Pick]], switches: Sw
     def departs(name: str, **more: bool) -> bool:
         return (both := rows(name, **more)) is not None and set(both[0]) != set(both[1])
 
-    for name in ("ties/few", "ties/many"):
-        if (both := rows(name)) and both[0] != both[1]:
-            yield "tie-last-wins" if departs(name) and not departs(name, tie_last_wins=True) else "tie-unstable", name
+    # An unstable sort may favour the last row in one case by chance, so that must hold in each that is reordered.
+    reordered = [name for name in ("ties/few", "ties/many") if (both := rows(name)) and both[0] != both[1]]
+    last_wins = all(departs(name) and not departs(name, tie_last_wins=True) for name in reordered)
+    for name in reordered:
+        yield "tie-last-wins" if last_wins else "tie-unstable", name
 
     def verdict(name: str) -> str | None:
         return outcomes[name].judgement.verdict if name in outcomes else None
