@@ -4,9 +4,10 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from nmsref import arrays, tensors
+from nmsref import arrays
 from nmsref.bench.contenders import bind
 from nmsref.bench.workloads import WORKLOADS, Workload
+from nmsref.io import tensors
 
 PASSES = 3
 """Every contender is timed this often, in turn, so that a busy moment does not decide a ratio."""

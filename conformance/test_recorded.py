@@ -8,7 +8,7 @@ import pytest
 from support import assert_same, assert_same_results, detect, expected
 
 import nmsref
-from nmsref import files
+from nmsref.io import tensors
 
 VALIDATION = {"conf_thres": 0.001, "iou_thres": 0.6, "multi_label": True, "max_det": 300}
 
@@ -54,7 +54,7 @@ def test_real_heads(backend, data, settings):
 
 @pytest.mark.parametrize(("sample", "count"), [("astronaut", 1), ("crowd", 2036)])
 def test_bundled_samples(backend, max_boxes, sample, count):
-    prediction = np.load(files.SAMPLES / f"{sample}.npz")["prediction"]
+    prediction = np.load(tensors.SAMPLES / f"{sample}.npz")["prediction"]
     if prediction.shape[1] > max_boxes:
         pytest.skip("over --max-boxes")
     found = detect(backend, prediction)

@@ -6,9 +6,9 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-from nmsref import files
 from nmsref.backends import onnx_graph
 from nmsref.errors import BackendError
+from nmsref.io.writing import writing
 from nmsref.options import is_per_class, resolve
 
 
@@ -38,8 +38,8 @@ def export(
         resolved = resolve(shape or (1, 256, 256), **options)
         graph = onnx_graph.pipeline_model(resolved, shape or ("batch", "a", "b"))
     onnx.checker.check_model(graph)
-    with files.replacing(path) as temporary:
-        temporary.write_bytes(graph.SerializeToString())
+    with writing(path) as stream:
+        stream.write(graph.SerializeToString())
 
 
 def _appended(path: Path, output: str | None, options: dict[str, Any]) -> Any:

@@ -15,7 +15,9 @@ BOXES, SCORES = scenes.clustered_boxes(np.random.default_rng(0), 50)
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, nmsref, nmsref.cli; print(*{'torch', 'numba', 'matplotlib', 'hypothesis'} & set(sys.modules))"
+    code = (
+        "import sys, nmsref, nmsref.cli.app; print(*{'torch', 'numba', 'matplotlib', 'hypothesis'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -80,6 +81,63 @@ def test_what_is_declared_is_no_fault(check, source, declared, fault):
     assert (outcome.status, faults(result)) == (1, [fault])
     outcome, result = check(source, *declared)
     assert (outcome.status, faults(result)) == (0, [])
+
+
+@pytest.mark.parametrize("declared", [["--conf", 0], ["--conf", 0, "--iou", 0], ["--conf", 0.999, "--iou", 1]])
+def test_thresholds_at_their_ends(check, declared):
+    outcome, result = check(RIGHT, *declared)
+    assert (outcome.status, result["verdict"]) == (0, "exact")
+
+
+@pytest.mark.parametrize("declared", [["--conf", 1], ["--max-det", 0], ["--shape", "1x1x6", "--layout", "yolov5"]])
+def test_settings_under_which_nothing_could_fail_are_refused(check, declared):
+    outcome, result = check("def f(p, c, i): return [np.zeros((0, 6)) for _ in p]", *declared)
+    assert (outcome.status, result) == (2, None)
+    assert declared[0] in outcome.err
+
+
+SLOW = """
+import time
+def f(boxes, scores, threshold):
+    kept = nmsref.nms(boxes, scores, threshold, backend='reference')
+    time.sleep(SECONDS if len(kept) == SURVIVORS else 0)
+    return kept[:2000]"""
+
+
+def test_a_slow_port_is_given_the_large_cases(check):
+    """At this pace it would take 3 s on 3,200 boxes."""
+    outcome, result = check(SLOW.replace("SECONDS", "0.4").replace("SURVIVORS", "1100"), "--strict")
+    assert (outcome.status, faults(result)) == (1, ["hidden-max-det"])
+
+
+def test_a_port_too_slow_for_the_large_cases_does_not_pass(check):
+    outcome, result = check(SLOW.replace("SECONDS", "1.5").replace("SURVIVORS", "120"), "--strict")
+    assert (outcome.status, result["verdict"]) == (2, "inconclusive")
+    assert re.search(r"about \d+ s; --timeout \d+ allows that", outcome.out)
+
+
+def test_what_was_asked_for_and_not_judged_is_no_pass(check):
+    np.save("masks.npy", scenes.head(np.random.default_rng(0), rows=400, classes=4)[None])
+    np.save("none.npy", np.zeros((0, 400, 9), np.float32))
+    for options, words in [
+        (["--data", "masks.npy", "--nm", 2], "does not take nm (data/masks)"),
+        (["--data", "masks.npy", "--shape", "1x100x9"], "does not fit"),
+        (["--data", "none.npy"], "holds no images"),
+        (["--case", "iou/", "--case", "options/agnostic"], "does not take agnostic"),
+    ]:
+        outcome, result = check(RIGHT, *options)
+        assert (outcome.status, result["verdict"]) == (2, "inconclusive")
+        assert words in outcome.out
+
+
+def test_data_files_that_share_a_name(check):
+    Path("other").mkdir()
+    head = scenes.head(np.random.default_rng(0), rows=400, classes=4)[None]
+    for save, name in [(np.save, "a"), (np.savez, "a"), (np.save, "b"), (np.save, "other/b"), (np.save, "c")]:
+        save(name, head)
+    _, result = check(RIGHT, "--data", "a.npy", "a.npz", "b.npy", "other", "c.npy", "c.npy", "--case", "data/")
+    names = ["a.npy", "a.npz", "b.npy", "other/b.npy", "c"]
+    assert [case["id"] for case in result["cases"]] == [f"data/{name}" for name in names]
 
 
 def test_an_unlisted_fault_is_shrunk_and_can_be_rerun(check):

@@ -1,6 +1,7 @@
 """The judge: it accepts exactly the right answers, and says what is wrong with the others."""
 
 import re
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -9,12 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nmsref
-from nmsref import files, reference, scenes
-from nmsref.conformance import strategies, user_data
+from nmsref import reference, scenes
+from nmsref.conformance import cases, pairs, strategies, user_data
 from nmsref.conformance.builder import Builder, Row, cell, shifted
 from nmsref.conformance.case import Answer, Case, Setup
 from nmsref.conformance.judge import judge
+from nmsref.conformance.overlaps import find_overlaps
 from nmsref.conformance.pairs import touching
+from nmsref.conformance.pool import gather
+from nmsref.io.tensors import SAMPLES
 from nmsref.options import Options, resolve
 
 
@@ -68,6 +72,53 @@ def test_touching_finds_every_pair(drawn):
     assert sorted(found) == list(zip(*np.nonzero(wanted), strict=True))
 
 
+@pytest.mark.parametrize("arrangement", scenes.ARRANGEMENTS)
+@pytest.mark.parametrize("options", [{}, {"agnostic": True}, {"class_offset": 7680}])
+@np.errstate(all="ignore")
+def test_no_overlap_is_passed_over(arrangement, options):
+    rng = np.random.default_rng(0)
+    boxes = scenes.ARRANGEMENTS[arrangement](rng, 150)
+    table = np.column_stack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2], rng.random((150, 3))])
+    for threshold in (0, 0.1, 0.45, 0.8):
+        resolved = Options(0.2, threshold, layout="yolov8-rows", multi_label=True, **options)
+        pool = gather(Case("test", 10, "", table[None].astype(np.float32), resolved), 0)
+        corners, groups = reference.separate_classes(reference.Candidates(*pool[:5]), resolved)
+        order = reference.order(pool.scores)
+        kept = order[reference.suppress(corners[order], groups[order], threshold)]
+        ious = reference.iou(corners[kept].T[:, :, None], corners).astype(np.float64)
+        beats = (ious > threshold) & (groups[kept, None] == groups)
+        found = find_overlaps(resolved, pool, kept, None)
+        assert found.clash is None
+        np.testing.assert_array_equal(found.first_beater, np.where(beats.any(axis=0), beats.argmax(axis=0), len(kept)))
+
+
+def test_the_judges_work_does_not_grow_with_the_classes(monkeypatch):
+    """A box that is a candidate in 40 classes is measured against its neighbours once."""
+    rng, compared = np.random.default_rng(0), []
+    table = np.hstack([rng.uniform(0, 640, (1500, 2)), rng.uniform(10, 200, (1500, 2)), rng.random((1500, 40))])
+    touch = pairs._touch
+    monkeypatch.setattr(pairs, "_touch", lambda a, b: compared.append((found := touch(a, b)).size) or found)
+    work = []
+    for columns in (5, 44):
+        head = table[None, :, :columns].astype(np.float32)
+        [rows] = nmsref.non_max_suppression(head, 0.001, 0.6, multi_label=True, layout="yolov8-rows")
+        rows[:, :4] = rows[:, :4].round(1)
+        case = Case("test", 10, "", head, Options(0.001, 0.6, multi_label=True, layout="yolov8-rows"))
+        assert verdict(case, rows) == "valid"
+        work.append(sum(compared))
+        compared.clear()
+    assert work[1] < 2 * work[0]
+
+
+def test_a_class_has_only_its_own_offsets_rounding():
+    """In class 79 an offset blurs corners by 1/32 pixel. That excuses nothing in class 0, on the same two rows."""
+    builder, box = Builder(Setup(multi_label=True)), (10, 10, 30, 30)
+    builder.add("test", 10, "", [Row(box, 0.9, others={79: 0.8}), Row(shifted(box, 0.449), 0.7, others={79: 0.6})])
+    [case] = builder.cases
+    right = reference.detect(case.table[0], case.options)[0]
+    assert (verdict(case, right[[0, 1, 2]]), verdict(case, right[[0, 1, 3]])) == ("valid", "wrong")
+
+
 def test_the_band_follows_the_size_of_the_coordinates():
     def dropping_the_second(origin):
         box = (origin, 0, origin + 10, 10)
@@ -104,6 +155,138 @@ def test_output_too_coarse_to_match_is_inconclusive():
     judgement = judge(builder.cases[0], Answer([np.array([[0, 0, 0, 0, 0.9, 0]])]))
     assert judgement.verdict == "inconclusive"
     assert "save more digits" in judgement.why
+
+
+def scene(scale=1.0, count=60, **fields):
+    """A case like a user's, and its right output."""
+    rng, builder = np.random.default_rng(0), Builder(Setup(**fields))
+    builder.add("test", 10, "", cases.scene(builder, rng, scenes.clustered_boxes(rng, count, 4)[0] * scale, 3))
+    case = replace(builder.cases[0], role="scene", required=True)
+    return case, reference.detect(case.table[0], case.options)[0].astype(np.float64)
+
+
+def with_boxes(rows, change):
+    return np.hstack([np.float32(change(rows[:, :4])), rows[:, 4:]])
+
+
+def as_rect(near, size):
+    return lambda b: np.hstack([near(b[:, :2]), near(b[:, :2]) + size(b[:, 2:] - b[:, :2])])
+
+
+def from_whole_centres(boxes):
+    """As the Python samples for Darknet do."""
+    centre, size = np.trunc((boxes[:, :2] + boxes[:, 2:]) / 2), np.trunc(boxes[:, 2:] - boxes[:, :2])
+    return np.hstack([np.trunc(centre - size / 2), np.trunc(centre - size / 2) + size])
+
+
+def in_half_precision(boxes):
+    centre, size = np.float16((boxes[:, :2] + boxes[:, 2:]) / 2), np.float16(boxes[:, 2:] - boxes[:, :2])
+    return np.hstack([centre - size / 2, centre + size / 2])
+
+
+WHOLE_PIXELS = {
+    "round": np.round,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "trunc": np.trunc,
+    "add a half": lambda b: np.trunc(b + 0.5),
+    "outwards": lambda b: np.hstack([np.floor(b[:, :2]), np.ceil(b[:, 2:])]),
+    "rect": as_rect(np.trunc, np.trunc),
+    "rounded rect": as_rect(np.round, np.round),
+    "covering rect": as_rect(np.floor, np.ceil),
+    "centres": from_whole_centres,
+}
+
+
+@pytest.mark.parametrize("change", [*WHOLE_PIXELS.values(), np.float16, in_half_precision, lambda b: b.round(2)])
+@pytest.mark.parametrize("scale", [1, 5])
+def test_rounded_boxes_are_valid(change, scale):
+    case, right = scene(scale)
+    assert judge(case, Answer([with_boxes(right, change)]))[:2] == ("valid", "rounded-output")
+
+
+@pytest.mark.parametrize("moved", [[1, 1, 1, 1], [-1, -1, -1, -1], [1, 0, 1, 0], [0, 0, 1, 1], [0, 0, -1, -1]])
+@pytest.mark.parametrize(("decimals", "precision"), [(0, 0), (0, 1), (1, 0)])
+def test_rounded_and_then_moved_is_wrong(moved, decimals, precision):
+    case, right = scene()
+    rows = with_boxes(right, lambda b: b.round(decimals) + np.array(moved) / 10**decimals)
+    judgement = judge(case, Answer([rows]), precision)
+    assert (judgement.verdict, judgement.rule) == ("wrong", 5)
+    assert "whose corners are" in judgement.why
+
+
+@pytest.mark.parametrize(
+    ("box", "moved", "wanted"),
+    [((10, 10, 50, 50), 1, "wrong"), ((10, 20, 50, 80), -1, "wrong"), ((10, 20, 50, 80), [0, -1, 0, 0], "valid")],
+)
+def test_whole_corners_moved_by_one(box, moved, wanted):
+    """One may have been computed as 19.999998 and cut down, but not all four."""
+    builder = Builder(Setup())
+    builder.add("test", 10, "", [Row(box, 0.9)])
+    right = reference.detect(builder.cases[0].table[0], builder.cases[0].options)[0]
+    assert verdict(builder.cases[0], with_boxes(right, lambda b: b + moved)) == wanted
+
+
+@pytest.mark.parametrize(
+    ("change", "wanted"),
+    [
+        (np.zeros_like, "inconclusive"),
+        (np.round, "inconclusive"),
+        (lambda b: b.round(1), "inconclusive"),
+        (lambda b: b.round(3), "valid"),
+        (np.float16, "valid"),
+        (lambda b: 0 * b + 2, "wrong"),
+    ],
+)
+def test_rounding_on_coordinates_from_0_to_1(change, wanted):
+    case, right = scene(1 / 640)
+    assert verdict(case, with_boxes(right, change)) == wanted
+
+
+def test_a_declared_step_need_not_start_at_zero():
+    case, right = scene()
+    rows = with_boxes(right, lambda b: np.round((b - 0.37) / 2.7) * 2.7 + 0.37)
+    assert [judge(case, Answer([rows]), step).verdict for step in (0, 2.7, 100)] == ["wrong", "valid", "inconclusive"]
+
+
+def test_nan_is_not_zero():
+    builder = Builder(Setup())
+    builder.add("test", 10, "", [Row((0, 20, 50, 80), 0.9)])
+    assert verdict(builder.cases[0], [[np.nan, 20, 50, 80, 0.9, 0]]) == "wrong"
+
+
+VARIANT_OPTIONS = (
+    "overlap",
+    "rotated",
+    "soft",
+    "class_thres",
+    "class_groups",
+    "merge",
+    "nm",
+    "conf_thres",
+    "iou_thres",
+)
+VARIANTS = [
+    each for each in cases.build(Setup(supports=VARIANT_OPTIONS)) if each.options.features or each.options.merge
+]
+
+
+@pytest.mark.parametrize("case", VARIANTS, ids=lambda case: case.id)
+def test_each_column_of_a_variant_has_its_own_tolerance(case):
+    right = reference.detect(case.table[0], case.options)[0].astype(np.float64)
+    assert verdict(case, right) == "exact"
+    changes = [("box", np.s_[:4], 1), ("box", np.s_[:4], -1), ("box", 2, 0.3), ("score", 4, -0.05), ("class", 5, 1)]
+    for part, columns, step in changes + [("angle", 6, -0.05)] * case.options.rotated:
+        rows = right.copy()
+        rows[:, columns] += step
+        judgement = judge(case, Answer([rows]))
+        assert judgement.verdict == "wrong"
+        assert f"has the wrong {part}" in judgement.why
+    rounded = np.hstack([right[:, :4].round(), right[:, 4:].round(3)])
+    assert judge(case, Answer([rounded]))[:2] == ("valid", "rounded-output")
+    assert verdict(case, with_boxes(right, lambda b: np.nextafter(np.float32(b), np.float32(0)))) == (
+        "exact" if case.options.merge else "valid"
+    )
 
 
 def test_50000_candidates():
@@ -162,8 +345,8 @@ def printed(image, options):
 )
 def test_no_false_alarm_on_real_heads(request, port, declared):
     folder = request.config.getoption("data")
-    for path in sorted((folder / "heads").glob("yolo*.npz")) if folder else [files.SAMPLES / "astronaut.npz"]:
+    for path in sorted((folder / "heads").glob("yolo*.npz")) if folder else [SAMPLES / "astronaut.npz"]:
         layout, nm = "yolov8" if path.name.startswith(("yolov8", "yolo11")) else "yolov5", 51 * ("pose" in path.name)
-        [case] = user_data.cases_from(path, Setup(supports=("nm",), layout=layout, **declared), layout, nm)
+        [case] = user_data.cases_from(path, "", Setup(supports=("nm",), layout=layout, **declared), layout, nm)
         judgement = judge(case, Answer([port(case.table[0], case.options).astype(np.float64)]))
         assert judgement.verdict in ("exact", "valid"), (path.name, judgement)

@@ -68,12 +68,6 @@ def test_a_bad_file_is_named_and_the_rest_are_done(command, name, save, advice):
     assert [entry["file"] for entry in json.loads(Path("out.json").read_text())["images"]] == ["good.npz"]
 
 
-def test_an_input_is_never_overwritten(command):
-    np.savez("head.npz", prediction=HEAD)
-    assert "also an input" in command("run", "head.npz", "--out", "./head.npz").err
-    np.testing.assert_array_equal(np.load("head.npz")["prediction"], HEAD)
-
-
 def test_backends_says_how_to_get_what_is_missing(command, monkeypatch):
     monkeypatch.setitem(backends.BUILT_IN, "absent", backends.Entry("no_such_module:Backend", "", "more"))
     assert "[more] extra" in command("backends", "--json", "list.json").out

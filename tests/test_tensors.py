@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -14,7 +15,8 @@ import safetensors.numpy
 
 import nmsref
 from nmsref import scenes
-from nmsref.tensors import Source, read_prediction
+from nmsref.io import tables, tensors
+from nmsref.io.tensors import Source, read_prediction
 
 HEAD = scenes.head(np.random.default_rng(0), rows=40, classes=3)[None]
 CSV = "\n".join(",".join(map(str, row)) for row in HEAD[0]) + "\n"
@@ -27,6 +29,11 @@ def text(content, encoding="utf-8"):
 
 def torch_file(wrap):
     return lambda path: (torch := pytest.importorskip("torch")).save(wrap(torch.from_numpy(HEAD)), path)
+
+
+def indexed(header, numbers, separator=","):
+    lines = [header, *(f"{number},{line}" for number, line in zip(numbers, CSV.split(), strict=True))]
+    return text("\n".join(lines).replace(",", separator))
 
 
 SAVED = {
@@ -51,6 +58,18 @@ SAVED = {
     "pandas.csv": text(",0,1,2,3,4,5,6,7\n" + "".join(f"{n},{line}\n" for n, line in enumerate(CSV.split()))),
     "pandas-no-index.csv": text("0,1,2,3,4,5,6,7\n" + CSV),
     "savetxt.txt": lambda path: np.savetxt(path, HEAD[0], header="a comment"),
+    "comments.csv": text("#made by hand\n" + CSV.replace("\n", "\n# next; a row\n", 3)),
+    "titled.csv": text("Camera 1, 2024\n\n" + TITLES + CSV),
+    "aligned.txt": lambda path: np.savetxt(path, HEAD[0], "%18.9g"),
+    "german-printf.txt": text(CSV.replace(",", " ").replace(".", ",")),
+    "class-ids.csv": text("cx,cy,w,h,objectness,0,1,2\n" + CSV),
+    "row.csv": indexed("row,cx,cy,w,h,o,a,b,c", range(40)),
+    "sorted.csv": indexed("Index,a,b,c,d,e,f,g,h", range(40, 0, -1)),
+    "saved-twice.csv": indexed("Unnamed: 0,0,1,2,3,4,5,6,7", range(40)),
+    "any-name.csv": indexed("Zeile,CX,CY,W,H,o,a,b,c", range(0, 120, 3), ";"),
+    "named-axis.csv": indexed("cell,0,1,2,3,4,5,6,7", range(40)),
+    "r.csv": indexed('"","V1","V2","V3","V4","V5","V6","V7","V8"', (f'"{number}"' for number in range(1, 41))),
+    "savetxt-row.txt": indexed("#,row,cx,cy,w,h,o,a,b,c", range(40), " "),
 }
 
 
@@ -69,6 +88,7 @@ def test_one_tensor_one_result(tmp_path, name):
         ("a.raw", HEAD.astype(">f4").tofile, ">f4"),
         ("no-suffix", HEAD.tofile, None),
         ("column.txt", lambda path: np.savetxt(path, HEAD.ravel()), None),
+        ("german-column.txt", text(CSV.replace(",", "\n").replace(".", ",")), None),
         ("line.csv", text(CSV.replace("\n", ",")), None),
     ],
 )
@@ -93,8 +113,17 @@ def test_quantised_values_and_logits(command):
     ("name", "save", "advice"),
     [
         ("a.bin", HEAD.tofile, "give --shape"),
-        ("ragged.csv", text(CSV + "1,2\n"), "row 41 has 2 values"),
-        ("hole.csv", text("1,2,,4,1,1\n"), "could not convert"),
+        ("ragged.csv", text(CSV + "1,2\n"), "line 41 has 2 values"),
+        ("hole.csv", text("1,2,,4,1,1\n"), "line 1 has '' where a number"),
+        ("error.csv", text(CSV + "#VALUE!,1,1,1,1,1,1,1\n" + CSV), "line 41 has '#VALUE!'"),
+        ("first-error.csv", text("#WERT!;1;1;1;1;1\n1;1;1;1;1;1\n"), "line 1 has '#WERT!'"),
+        ("errors.csv", text(TITLES + "#N/A," * 7 + "#N/A\n" + CSV), "line 2 has '#N/A'"),
+        ("missing.csv", text("NA," * 7 + "NA\n" + CSV), "line 1 has 'NA'"),
+        ("bare-index.csv", indexed("", range(40)), "counts the rows"),
+        ("frame.csv", indexed("frame,cx,cy,w,h,o,a,b,c", [7] * 40), "first column is 'frame'"),
+        ("words.txt", text("x=1 y=2 w=3 h=4\n" * 2), "no row of numbers"),
+        ("results.csv", text("file,image,row,a,b,c,d,e,f\nx,0,0,1,1,1,1,1,1"), "holds detections"),
+        ("first-thousands.csv", text('"1,234.5","1,234.5",1,1,1,1\n1,1,1,1,1,1\n'), "thousands separators"),
         ("thousands.csv", text("1;1;1;1;1;1\n1.234,5;1;1;1;1;1\n"), "thousands separators"),
         ("empty.csv", text(""), "holds 0"),
         ("cut.json", text("[[1, 2"), "Expecting"),
@@ -119,6 +148,39 @@ def test_code_in_a_torch_file_is_never_run(command):
     assert not Path("ran").exists()
 
 
+@pytest.mark.parametrize(("version", "status"), [("2.4.0", 2), ("2.9.1+cu128", 2), ("2.10.0a0", 2), ("2.10.0+cpu", 0)])
+def test_a_torch_that_can_be_made_to_run_code_loads_nothing(command, monkeypatch, version, status):
+    torch, loaded = pytest.importorskip("torch"), []
+    torch.save(torch.from_numpy(HEAD), "head.pt")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(version))
+    monkeypatch.setattr(torch, "load", lambda *_, **options: loaded.append(options) or torch.from_numpy(HEAD))
+    outcome = command("run", "head.pt")
+    assert (outcome.status, "upgrade to 2.10" in outcome.err, len(loaded)) == (status, status == 2, status == 0)
+
+
+@pytest.mark.parametrize(("name", "most"), [("head.csv", 4), ("head.json", 8)])
+@pytest.mark.parametrize("value", [0, 0.5, 0.123456789])
+def test_text_takes_no_more_memory_than_its_limit_allows_for(tmp_path, name, most, value):
+    row, path = ", ".join([str(value)] * 85), tmp_path / name
+    path.write_text(f"{row}\n".replace(" ", "") * 3000 if name == "head.csv" else f"[{f'[{row}], ' * 3000}[{row}]]")
+    tracemalloc.start()
+    read_prediction(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < most * path.stat().st_size
+
+
+def test_the_limits_on_text(tmp_path, monkeypatch):
+    SAVED["nested.json"](tmp_path / "a.json")
+    monkeypatch.setattr(tensors, "MAX_JSON_BYTES", 1000)
+    with pytest.raises(ValueError, match="over the limit"):
+        read_prediction(tmp_path / "a.json")
+    (tmp_path / "a.csv").write_text(CSV.replace("\n", ","))
+    monkeypatch.setattr(tables, "MAX_LINE", 1000)
+    with pytest.raises(ValueError, match="one row to a line"):
+        read_prediction(tmp_path / "a.csv", Source(shape=HEAD.shape))
+
+
 def test_a_folder_goes_on_past_a_bad_file(command):
     for folder in ("in", "out"):
         Path(folder).mkdir()
@@ -131,6 +193,7 @@ def test_a_folder_goes_on_past_a_bad_file(command):
     assert "a.csv" in ran.err
     assert "b.npy, image 0" in ran.out
     assert "Not read: in/a.csv" in verified.out
+    assert "out: inconclusive" in verified.out
     assert "1 exact" in verified.out
 
 

@@ -9,10 +9,8 @@ import pytest
 from port_list import BACKENDS
 
 import nmsref
-from nmsref import scenes
 
 STORED = Path(__file__).parent / "stored"
-HEAD = scenes.head(np.random.default_rng(0), rows=400, classes=4)[None]
 
 
 def play_the_board(folder, **faults):
@@ -74,40 +72,21 @@ def test_a_c_header_and_a_serial_log(command, agnostic, words):
 
 
 @pytest.mark.parametrize(
-    ("name", "save"),
-    [
-        ("out.npy", np.save),
-        ("out.npz", lambda name, rows: np.savez(name, rows[None])),
-        ("out.bin", lambda name, rows: rows.tofile(name)),
-        ("out.txt", np.savetxt),
-        (
-            "out.csv",
-            lambda name, rows: np.savetxt(
-                name, rows, "%.9g", ",", "\r\n", "x1,y1,x2,y2,s,c", comments="", encoding="utf-8-sig"
-            ),
-        ),
-        ("out.json", lambda name, rows: Path(name).write_text(json.dumps(rows.tolist()))),
-        ("out.json", lambda name, rows: Path(name).write_text(json.dumps([rows.tolist()]))),
-    ],
+    "manifest", [None, '{"name": "my app"}', "[1]", "{", '{"format": "nmsref-vectors", "version": 2}']
 )
-def test_one_saved_pair(command, name, save):
-    np.save("head.npy", HEAD)
-    [rows] = nmsref.non_max_suppression(HEAD)
-    save(name, rows)
-    assert command("verify", "head.npy", name, "--strict").status == 0
-    save(name, rows[1:])
-    outcome = command("verify", "head.npy", name)
-    assert outcome.status == 1
-    assert "is missing" in outcome.out
-
-
-@pytest.mark.parametrize("name", ["out.npz", "out.json", "out.csv"])
-def test_what_run_writes_verifies(command, name):
-    np.save("head.npy", np.concatenate([HEAD, 0 * HEAD, HEAD[:, ::-1]]))
-    command("run", "head.npy", "--out", name)
-    assert command("verify", "head.npy", name, "--strict").status == 0
-
-
-def test_vectors_leave_other_files_alone(command):
-    Path("notes.txt").write_text("mine")
+def test_vectors_leave_other_files_alone(command, manifest):
+    path = Path("manifest.json" if manifest else "notes.txt")
+    path.write_text(manifest or "mine")
     assert "holds other files" in command("vectors", ".").err
+    assert [(each, each.read_text()) for each in Path().iterdir()] == [(path, manifest or "mine")]
+
+
+def test_vectors_can_be_written_again(command):
+    assert [command("vectors", "my cases", "--max-rows", 16).status for _ in range(2)] == [0, 0]
+    assert "nmsref verify 'my cases' RESULTS" in command("vectors", "my cases", "--header").out
+
+
+def test_a_picture_beside_a_result_is_passed_over(command):
+    play_the_board(STORED / "vectors-1")
+    Path("results/basic--apart.png").write_bytes(bytes(48))
+    assert command("verify", STORED / "vectors-1", "results", "--strict").status == 0

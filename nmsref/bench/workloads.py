@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nmsref import files, scenes, tensors
+from nmsref import scenes
 from nmsref.conformance.case import Case
+from nmsref.io import tensors
 from nmsref.options import Options, resolve
 
 VALIDATION = {"conf_thres": 0.001, "iou_thres": 0.6, "multi_label": True, "max_det": 300}
@@ -39,12 +40,12 @@ class Workload(NamedTuple):
         if self.box_level:
             boxes, scores = self.inputs[turn]
             table = np.column_stack([boxes, scores, 0 * scores])[None]
-            return Case("data/workload", 10, "", table, Options(**self.options), "boxes", "scene")
+            return Case("data/workload", 10, "", table, Options(**self.options), "boxes", "scene", required=True)
         [prediction] = self.inputs[turn]
         options = resolve(prediction.shape, **self.options)
         if options.layout == "yolov8":
             prediction, options = prediction.mT, options._replace(layout="yolov8-rows")
-        return Case("data/workload", 10, "", prediction, options, role="scene")
+        return Case("data/workload", 10, "", prediction, options, role="scene", required=True)
 
 
 def _heads(options: dict[str, Any], batch: int = 1) -> Workload:
@@ -57,7 +58,7 @@ def _heads(options: dict[str, Any], batch: int = 1) -> Workload:
 
 
 def _crowd() -> Workload:
-    crowd = tensors.read_prediction(files.SAMPLES / "crowd.npz")
+    crowd = tensors.read_prediction(tensors.SAMPLES / "crowd.npz")
     # Mirrored and transposed copies: the same crowd, with its rows and boxes in other places.
     return Workload([(crowd,), (crowd[:, ::-1].copy(),), (crowd[..., [1, 0, 3, 2, 4, 5]].copy(),)], {})
 

@@ -10,8 +10,9 @@ from rich.table import Table
 from typer import Option
 
 import nmsref
-from nmsref import backends, files
+from nmsref import backends
 from nmsref.cli import shared
+from nmsref.io.writing import write_text
 
 
 def list_backends(json_path: shared.JsonPath = None) -> None:
@@ -36,10 +37,10 @@ def list_backends(json_path: shared.JsonPath = None) -> None:
                 "problem": problem,
             }
         )
-    shared.console().print(table)
     if json_path:
         document = {"format": "nmsref-backends", "version": 1, "backends": listing}
-        files.write_text(json_path, json.dumps(document, indent=2) + "\n")
+        write_text(json_path, json.dumps(document, indent=2) + "\n")
+    shared.console().print(table)
 
 
 def warm_up(

@@ -12,12 +12,16 @@ import typer
 from rich.text import Text
 from typer import Argument, Option
 
-from nmsref import backends, files, tensors
+from nmsref import backends
 from nmsref.bench import contenders, recommend
 from nmsref.bench.measure import VERSION, measure
 from nmsref.bench.runners import CommandRunner, PythonRunner, Runner
 from nmsref.bench.workloads import DEFAULT, SCALING, WORKLOADS, Workload
 from nmsref.cli import shared
+from nmsref.conformance import sources
+from nmsref.io import tensors
+from nmsref.io.text import printable
+from nmsref.io.writing import protect, write_text
 from nmsref.report import bench as report
 from nmsref.report import html
 
@@ -64,7 +68,10 @@ def bench(
         if unknown := set(values or ()) - set(choices):
             raise ValueError(f"unknown {name} {min(unknown)!r}: choose from {', '.join(choices)}")
     paths = tensors.expand(paths or ())
-    shared.protect([*paths, *filter(None, [baseline])], [json_path, html_path, markdown])
+    inputs = [*paths, *filter(None, [baseline])]
+    inputs += [path for each in target or () for path in sources.of_target(each)]
+    inputs += [path for each in cmd or () for path in sources.of_command(each)]
+    protect(inputs, [json_path, html_path, markdown])
     earlier = _read_baseline(baseline) if baseline else None
 
     options: dict[str, Any] = {"conf_thres": conf, "iou_thres": iou, "layout": layout, "profile": profile, "nm": nm}
@@ -92,17 +99,19 @@ def bench(
     runners += [CommandRunner(each, layout, device) for each in dict.fromkeys(cmd or ())]
     console = shared.console(stderr=True)
     with console.status("starting") as status:
-        progress = (lambda step: status.update(Text(step))) if console.is_terminal else console.print
+        progress = (lambda step: status.update(Text(printable(step)))) if console.is_terminal else console.print
         result = measure(runners, workloads, {name: WORKLOADS[name] for name in SCALING}, goal, seconds, progress)
 
     try:
         if earlier:
             result["regressions"] = recommend.regressions(result, earlier)
-    finally:  # Measurements are kept even if the baseline turns out not to be comparable.
-        report.show(shared.console(), result)
-        for path, render in [(json_path, _as_json), (html_path, html.bench_page), (markdown, report.markdown)]:
-            if path:
-                files.write_text(path, render(result))
+    finally:  # Measurements are kept even if the baseline is not comparable, or the terminal's reader has left.
+        try:
+            report.show(shared.console(), result)
+        finally:
+            for path, render in [(json_path, _as_json), (html_path, html.bench_page), (markdown, report.markdown)]:
+                if path:
+                    write_text(path, render(result))
     raise typer.Exit(1 if result.get("regressions") else 0 if result["ranking"] and all_read else shared.CANNOT_RUN)
 
 
@@ -127,7 +136,7 @@ def _read(paths: list[Path], source: tensors.Source, options: dict[str, Any]) ->
 
 def _read_baseline(path: Path) -> dict[str, Any]:
     try:
-        document = json.loads(path.read_bytes())
+        document = tensors.read_json(path)
     except ValueError as error:
         raise ValueError(f"{path} is not JSON ({error})") from error
     if not isinstance(document, dict) or (document.get("format"), document.get("version")) != ("nmsref-bench", VERSION):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,15 +11,18 @@ import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from typer import Argument, Option
 
-from nmsref import files, tensors
 from nmsref.cli import shared
 from nmsref.conformance import check as checking
-from nmsref.conformance import known, results
+from nmsref.conformance import known, results, sources
 from nmsref.conformance import vectors as vector_files
 from nmsref.conformance.case import Setup
 from nmsref.conformance.ports import CommandPort, PythonPort
 from nmsref.conformance.ports.command import FEATURES
+from nmsref.conformance.verify import files_read
 from nmsref.conformance.verify import verify as verify_saved
+from nmsref.io import tensors
+from nmsref.io.text import printable
+from nmsref.io.writing import protect, write_text
 from nmsref.options import PROFILES, resolve
 from nmsref.report import check as terminal
 from nmsref.report import html, junit
@@ -83,7 +87,8 @@ def check(
     if (more_data and not data) or sum(each is not None for each in (target, cmd, backend)) != 1:
         raise ValueError('name one thing to check, such as `nmsref check port.py:nms` or `nmsref check --cmd "./port"`')
     paths = tensors.expand(paths)
-    _check_reports(known_path, update_known, paths, [json_path, html_path, junit_path])
+    port_files = sources.of_command(cmd) if cmd else sources.of_target(target or "")
+    _check_reports(known_path, update_known, [*paths, *port_files], [json_path, html_path, junit_path])
     declared = _declared(layout, profile, conf, iou, shape, agnostic, multi_label, max_det, precision)
     request = checking.Request(
         declared,
@@ -138,7 +143,7 @@ def verify(
     update_known: UpdateKnown = False,
 ) -> None:
     """Judge results that were saved elsewhere."""
-    _check_reports(known_path, update_known, [inputs, outputs], [json_path, html_path, junit_path])
+    _check_reports(known_path, update_known, files_read(inputs, outputs), [json_path, html_path, junit_path])
     declared = _declared(layout, profile, conf, iou, None, agnostic, multi_label, max_det, precision)
     source = shared.source(key, shape, dtype, scale, zero_point, sigmoid)
     result = verify_saved(inputs, outputs, checking.Request(declared, allow or (), nm=nm, source=source))
@@ -172,7 +177,8 @@ def vectors(
     declared = _declared(layout, profile, conf, iou, shape, agnostic, multi_label, max_det, None)
     takes = [name for name in ("conf_thres", "iou_thres", *takes) if name not in declared]
     count = vector_files.write(folder, Setup(level, tuple(takes), **declared), max_rows, header)
-    shared.console().print(f"Wrote {count} cases. Run them, then: nmsref verify {folder} RESULTS", soft_wrap=True)
+    next_step = shlex.join(["nmsref", "verify", printable(folder), "RESULTS"])
+    shared.console().print(f"Wrote {count} cases. Run them, then: {next_step}", soft_wrap=True)
 
 
 def _declared(
@@ -206,7 +212,12 @@ def _check_reports(known_path: Path | None, update: bool, inputs: list[Path], ou
         raise ValueError("--update-known needs --known FILE")
     if known_path and not update and not known_path.exists():
         raise ValueError(f"{known_path} does not exist; add --update-known to create it")
-    shared.protect([*inputs, *filter(None, [known_path])], outputs)
+    if update:
+        protect(inputs, [known_path, *outputs])
+    else:
+        protect([*inputs, *filter(None, [known_path])], outputs)
+    if known_path and known_path.exists():
+        known.read(known_path)  # If it cannot be used, say so before the run.
 
 
 def _finish(
@@ -223,11 +234,13 @@ def _finish(
         if update_known:
             known.update(known_path, result, strict, partial)
         result["known_failures"] = known.compare(known_path, result, strict, partial)
-    terminal.show(shared.console(), result)
-    if json_path:
-        files.write_text(json_path, json.dumps(result, indent=1, allow_nan=False) + "\n")
-    if html_path:
-        files.write_text(html_path, html.check_page(result))
-    if junit_path:
-        files.write_text(junit_path, junit.render(result, strict))
+    try:
+        terminal.show(shared.console(), result)
+    finally:  # Whoever reads the terminal may have left, as `head` does.
+        if json_path:
+            write_text(json_path, json.dumps(result, indent=1, allow_nan=False) + "\n")
+        if html_path:
+            write_text(html_path, html.check_page(result))
+        if junit_path:
+            write_text(junit_path, junit.render(result, strict))
     raise typer.Exit(results.status(result, strict))

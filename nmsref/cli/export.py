@@ -9,6 +9,8 @@ from typer import Argument, Option
 
 from nmsref import export as exporting
 from nmsref.cli import shared
+from nmsref.conformance import sources
+from nmsref.io.writing import protect
 
 
 def export(
@@ -28,7 +30,7 @@ def export(
     nm: shared.Nm = 0,
 ) -> None:
     """Save the pipeline as a standard ONNX graph, alone or appended to a model."""
-    shared.protect([model] if model else [], [path])
+    protect(sources.of_model(model) if model else [], [path])
     options: dict[str, Any] = {"conf_thres": conf, "iou_thres": iou, "layout": layout, "profile": profile, "nm": nm}
     options |= {
         "classes": classes,

@@ -8,8 +8,11 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from nmsref import files, non_max_suppression, tensors
+from nmsref import non_max_suppression
 from nmsref.cli import shared
+from nmsref.io import tensors
+from nmsref.io.detections import Image, check_output, write_detections
+from nmsref.io.writing import protect
 from nmsref.report import detections as report
 
 
@@ -51,11 +54,11 @@ def run(
     show: Annotated[int, Option(min=0, help="The rows to print per image.")] = 20,
 ) -> None:
     """Turn saved model outputs into detections."""
-    paths = tensors.expand(paths or [files.SAMPLES / "astronaut.npz"])
+    paths = tensors.expand(paths or [tensors.SAMPLES / "astronaut.npz"])
     source = shared.source(key, shape, dtype, scale, zero_point, sigmoid)
-    shared.protect(paths, [out, json_path, plot])
+    protect(paths, [out, json_path, plot])
     if out:
-        files.check_output(out)
+        check_output(out)
 
     options: dict[str, Any] = {"conf_thres": conf, "classes": classes, "multi_label": multi_label, "nm": nm}
     options |= {
@@ -69,7 +72,7 @@ def run(
     variants: dict[str, Any] = {"overlap": overlap, "soft": soft, "sigma": sigma}
     variants["class_groups"] = group and [list(map(int, each.split(","))) for each in group]
     console = shared.console()
-    images: list[files.Image] = []
+    images: list[Image] = []
     candidates: list[Any] = []
     failures = 0
     for path in paths:
@@ -89,18 +92,22 @@ def run(
             shared.complain(error if str(path) in str(error) else f"{path}: {error}")
             failures += 1
             continue
-        name = f"sample {path.stem}" if path.parent == files.SAMPLES else str(path)
+        name = f"sample {path.stem}" if path.parent == tensors.SAMPLES else str(path)
         for number, (detections, rows) in enumerate(zip(*found, strict=True)):
-            images.append(files.Image(name, number, detections, rows, rotated))
-            report.print_table(console, images[-1], show)
+            images.append(Image(name, number, detections, rows, rotated))
         if plot and (room := report.PLOTTED_IMAGES - len(candidates)):
             candidates += non_max_suppression(prediction[:room], iou_thres=1.0, max_det=1 << 30, **options)
 
-    if failures < len(paths):
+    if failures == len(paths):
+        raise typer.Exit(shared.CANNOT_RUN)
+    try:
+        for image in images:
+            report.print_table(console, image, show)
+    finally:  # Whoever reads the terminal may have left, as `head` does.
         if out:
-            files.write_detections(out, images)
+            write_detections(out, images)
         if json_path:
-            files.write_detections(json_path, images, ".json")
+            write_detections(json_path, images, ".json")
         if plot:
             report.plot(plot, images[: len(candidates)], candidates)
     if failures:

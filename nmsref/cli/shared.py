@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import io
 import re
-from collections.abc import Sequence
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from rich.console import Console
+from rich.text import Text
 from typer import Option
 
 from nmsref.cli import CANNOT_RUN as CANNOT_RUN
 from nmsref.conformance.ports import PortError
 from nmsref.errors import BackendError
+from nmsref.io.tensors import Source
+from nmsref.io.text import printable
 from nmsref.options import LAYOUTS, PROFILES
-from nmsref.tensors import Source
 
 USER_ERRORS = (ValueError, TypeError, OSError, BackendError, PortError)
 
@@ -58,16 +61,21 @@ def source(
     return Source(key, parse_shape(shape) if shape else None, dtype, scale, zero_point, sigmoid)
 
 
-def protect(inputs: Sequence[Path], outputs: Sequence[Path | None]) -> None:
-    for output in filter(None, outputs):
-        if output.resolve() in map(Path.resolve, inputs):
-            raise ValueError(f"{output} is also an input; choose another name for the output")
+class _Console(Console):
+    """Whatever a message holds, it cannot drive the terminal."""
+
+    def render_str(self, text: str, **options: Any) -> Text:  # type: ignore[override]
+        lines = "\n".join(map(printable, text.split("\n")))
+        return super().render_str(lines, **options)
 
 
 def console(stderr: bool = False) -> Console:
-    """A console that prints users' text as it is."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    """A console that prints users' text as text."""
+    stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")
+    return _Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
 def complain(error: object) -> None:
-    console(stderr=True).print(f"error: {error}", style="red", soft_wrap=True)
+    console(stderr=True).print(f"error: {printable(error)}", style="red", soft_wrap=True)

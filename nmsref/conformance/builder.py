@@ -120,7 +120,7 @@ class Builder:
         with np.errstate(invalid="ignore"):
             table[: len(rows), :4] = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
         for values, row in zip(table, rows, strict=False):
-            weight = values[4] = (row.objectness or row.score**0.4) if self.objectness else 1
+            weight = values[4] = (row.objectness or row.score**0.4 or 1) if self.objectness else 1
             for cls, score in {row.cls: row.score, **(row.others or {})}.items():
                 values[5 + cls] = score / weight
             values[5 + class_count :] = row.extras

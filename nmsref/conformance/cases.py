@@ -38,6 +38,11 @@ def build(setup: Setup) -> list[Case]:
 def basic(b: Builder) -> None:
     rows = b.ranked([cell(number) for number in range(4)])
     b.add("basic/apart", 13, "a port that cannot be reached at all", rows)
+    # A port that returns nothing would pass every case.
+    if b.cases[-1].lacks:
+        raise ValueError(f"--shape is too small: the simplest case has {len(rows)} boxes")
+    if b.head and (b.setup.max_det == 0 or np.float32(b.score(0)) <= np.float32(b.conf)):
+        raise ValueError("no box could be detected; lower --conf, or raise --max-det")
     b.add("basic/input-untouched", 13, "mutates-input", rows[:2], role="probe")
     b.add("basic/nothing-found", 13, "empty-not-array", [], role="probe")
 
@@ -335,7 +340,7 @@ def _variants(b: Builder) -> None:
     b.add("variants/threshold-per-class", 16, "one threshold for all", mixed, role="scene", conf_thres={1: 0.7, 2: 0.4})
     stacked = b.ranked([_A, shifted(_A, b.over), _A], [2, 0, 1])
     b.add("variants/class-groups", 17, "groups ignored, or all joined", stacked, role="scene", class_groups=[[0, 2]])
-    bar = (20, 95, 180, 105)
+    bar = (20.3, 95.4, 180.9, 106.1)
     turned = [row._replace(extras=(angle,)) for row, angle in zip(b.ranked([bar] * 3), (0.7, -0.7, 0.71), strict=True)]
     b.add("variants/rotated", 18, "upright bounds, or degrees", turned, role="scene", rotated=True, nm=1)
     for method in ("gaussian", "linear"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -21,14 +22,12 @@ from nmsref.conformance.ports import Port
 from nmsref.conformance.probes import Outcome
 from nmsref.conformance.results import summarise
 from nmsref.conformance.witnesses import fits, witnesses
+from nmsref.io.tensors import Source
 from nmsref.options import LAYOUTS
-from nmsref.tensors import Source
 
 USUAL_SHAPES = {"yolov5": (1, 25200, 85), "yolov8": (1, 84, 8400), "yolov8-rows": (1, 8400, 84)}
-SLOW = 1.5
-"""A large case is left out if the smaller ones suggest that it would take more seconds than this,
-or than is left of `LARGE_SECONDS`."""
-LARGE_SECONDS = 3.5
+PATIENCE = 10
+"""A large case is run unless the smaller ones suggest that it would take more than this many time limits."""
 MOST_HANGS = 8
 
 Progress = Callable[[str, int, int], None]
@@ -60,17 +59,16 @@ def check(port: Port, request: Request, progress: Progress = lambda *_: None) ->
     cases = fixed.build(setup) + [search.build(setup, name) for name in request.only if name.startswith("search/")]
     layout = setup.layout if setup.layout != "yolov5" else request.declared.get("layout")
     unread = []
-    for path in request.data:
+    for path, name in user_data.short_names(request.data).items():
         try:
-            cases += user_data.cases_from(path, setup, layout, request.nm, request.source)
+            cases += user_data.cases_from(path, name, setup, layout, request.nm, request.source)
         except (ValueError, OSError) as error:
             unread.append(str(error))
-    cases = _named_apart(cases)
-    if unknown := [name for name in request.only if not any(case.id.startswith(name) for case in cases)]:
-        raise ValueError(f"no case is called {unknown[0]!r}; --json lists them all")
+    for name in request.only:
+        cases = _requiring(cases, name)
 
-    def run(case: Case) -> Outcome:
-        answer = Answer() if case.lacks else port.run(case, setup)
+    def run(case: Case, expected_seconds: float = 0) -> Outcome:
+        answer = Answer() if case.lacks else port.run(case, setup, expected_seconds)
         return Outcome(case, answer, judge(case, answer, setup.precision))
 
     outcomes = {}
@@ -150,29 +148,29 @@ def _has_classes(shape: tuple[int, ...] | None, layout: str) -> bool:
     return rows >= columns > 4 + (layout == "yolov5")
 
 
-def _named_apart(cases: list[Case]) -> list[Case]:
-    """Files in different folders may share a name."""
-    named: dict[str, Case] = {}
-    for case in cases:
-        name = f"{case.id}~{len(named)}" if case.id in named else case.id
-        named[name] = case if name == case.id else replace(case, id=name)
-    return list(named.values())
+def _requiring(cases: list[Case], name: str) -> list[Case]:
+    """The user has asked for the cases whose ids start with `name`, so at least one of them has to be judged."""
+    named = [case for case in cases if case.id.startswith(name)]
+    if not named:
+        raise ValueError(f"no case is called {name!r}; --json lists them all")
+    if not all(case.lacks for case in named):
+        return cases
+    return [replace(case, required=True) if case in named else case for case in cases]
 
 
-def _run_in_time(cases: list[Case], run: Callable[[Case], Outcome], port: Port) -> Iterator[Outcome]:
+def _run_in_time(cases: list[Case], run: Callable[[Case, float], Outcome], port: Port) -> Iterator[Outcome]:
+    """A case that is left out for the port's slowness is `inconclusive`: a cap could hide behind it."""
     costs: dict[str, float] = {}  # For each family of large cases, the last one's seconds per pair of boxes.
-    left = float(LARGE_SECONDS)
     for case in cases:
         family = re.sub(r"\d+", "", case.id) if case.id.startswith("size/") else ""
-        if port.hangs >= MOST_HANGS:
-            case = replace(case, lacks=f"not run: the port has hung {MOST_HANGS} times")
-        elif costs.get(family, 0) * case.size**2 > min(SLOW, max(left, 0.1)):
-            case = replace(case, lacks="not run: the port is too slow for a case this large")
+        expected = costs.get(family, 0) * case.size**2
+        if not case.lacks and port.hangs >= MOST_HANGS:
+            case = replace(case, lacks=f"not run: the port has hung {MOST_HANGS} times", required=True)
+        elif not case.lacks and expected > PATIENCE * port.timeout:
+            cure = f"--timeout {math.ceil(2 * expected / PATIENCE)} allows that"
+            case = replace(case, lacks=f"not run: it would take the port about {expected:.0f} s; {cure}", required=True)
         start = time.perf_counter()
-        outcome = run(case)
+        outcome = run(case, expected)
         if family and not case.lacks:
-            costs[family] = (
-                outcome.answer.seconds or (time.perf_counter() - start) * bool(outcome.answer.failure)
-            ) / case.size**2
-            left -= costs[family] * case.size**2
+            costs[family] = (outcome.answer.seconds or time.perf_counter() - start) / case.size**2
         yield outcome

@@ -16,7 +16,8 @@ from nmsref.conformance.diagnose import Diagnosis, impact
 from nmsref.conformance.faults import CAPS, FAULTS
 from nmsref.conformance.judge import FAILING, PASSING, VERDICTS
 from nmsref.conformance.probes import Outcome
-from nmsref.files import json_numbers
+from nmsref.io.detections import json_numbers
+from nmsref.io.text import printable
 
 VERSION = 1
 ROWS_SHOWN = 60
@@ -51,8 +52,8 @@ def summarise(
         "format": "nmsref-check",
         "version": VERSION,
         "nmsref": nmsref.__version__,
-        "target": target,
-        "verdict": max(counts, key=VERDICTS.index, default="unsupported"),
+        "target": printable(target),
+        "verdict": max([*counts, "inconclusive" if unread else "unsupported"], key=VERDICTS.index),
         "counts": {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]},
         "faults": [each for each in faults if each["id"] not in allow],
         "allowed": [each for each in faults if each["id"] in allow],
@@ -61,7 +62,7 @@ def summarise(
         "unexplained": [witness(each) for name, each in witnesses.items() if name not in FAULTS],
         "setup": asdict(setup),
         "notes": [*notes, *(f"{each['id']}, {each['why']}" for each in entries if each["why"].startswith(ODD))],
-        "unread": list(unread),
+        "unread": list(map(printable, unread)),
         "cases": entries,
     }
 
@@ -71,7 +72,7 @@ def _entry(outcome: Outcome, diagnosis: Diagnosis, allow: Sequence[str], answers
     faults = diagnosis.blamed_for(case.id)
     if faults and verdict not in FAILING:  # The rows are right, but the call is not.
         verdict, why = "wrong", FAULTS[faults[0]].what
-    if answers and case.role == "advisory" and verdict not in (*PASSING, "unsupported") and not faults:
+    if answers and case.role == "advisory" and verdict not in PASSING and not case.lacks and not faults:
         verdict, why = "valid", f"{ODD}{why.partition('; but ports')[0]}"
     elif faults and set(faults) <= set(allow) and case.id not in diagnosis.partly:
         verdict, why = "valid", f"allowed: {', '.join(faults)}"
@@ -112,7 +113,7 @@ def witness(outcome: Outcome) -> dict[str, Any]:
     actual = answer.outputs[judgement.image] if answer.outputs and judgement.verdict != "error" else None
     if case.level == "boxes":
         rows, inputs, objectness = np.arange(len(table)), table, None
-        nms = reference.nms if len(table) <= FEW_CANDIDATES else backends.load("numba").nms
+        nms: Any = reference.nms if len(table) <= FEW_CANDIDATES else backends.load("numba").nms
         classes = None if options.agnostic else table[:, 5].astype(np.int64)
         expected = table[nms(table[:, :4], table[:, 4], options.iou_thres, classes, overlap=options.overlap)]
         actual = None if actual is None else np.vstack([table, np.zeros(6)])[actual.astype(int)]

@@ -20,6 +20,8 @@ HALF_PRECISION_STEPS = 1.5
 """In float16 the centre, the size and their sum are each rounded."""
 STEPS_PER_BOX, STEPS_PER_PICTURE = 4, 16
 """With fewer steps across the usual box, or up to the largest coordinate, an output does not show where boxes are."""
+UNLIKELY_CUTS = 4
+"""This many different whole numbers do not all lose a step to float error."""
 
 Form = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """From true and returned boxes, (n, 4), and their float error, (n, 1), to whether each value fits. All are in steps."""
@@ -31,7 +33,8 @@ class Rounding(NamedTuple):
 
     def explains(self, true: np.ndarray, returned: np.ndarray, error: np.ndarray) -> np.ndarray:
         """For each pair of boxes, whether this rounding can turn the true one into the returned one."""
-        return self.form(true / self.step, returned / self.step, error[:, None] / self.step).all(axis=1)
+        fitting = self.form(true / self.step, returned / self.step, error[:, None] / self.step)
+        return np.all(fitting, axis=1)
 
 
 def possible_roundings(boxes: np.ndarray, precision: float, corners: bool = True) -> list[Rounding]:
@@ -56,10 +59,12 @@ def hides(step: float, boxes: np.ndarray) -> bool:
 def is_shifted(step: float, true: np.ndarray, returned: np.ndarray, error: np.ndarray) -> bool:
     """Whether every value is off by one whole step.
 
-    Float error can leave a whole number just under itself, to be cut down by a step. It does not do so to them all.
+    Float error can leave a whole number just under itself, to be cut down by a step. It does not do so to many.
     """
     whole_step = np.abs(np.abs(returned - true) - step) <= error[:, None]
-    return bool(step > 2 * error.max() and whole_step.all() and len(np.unique(true)) >= true.shape[1])
+    if step <= 2 * error.max() or not whole_step.all():
+        return False
+    return bool((returned > true).all()) or len(np.unique(true)) >= UNLIKELY_CUTS
 
 
 def rounding_step(values: np.ndarray, fewest_decimals: int) -> np.ndarray:

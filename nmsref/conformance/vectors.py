@@ -11,51 +11,58 @@ from typing import Any
 
 import numpy as np
 
-from nmsref import files, tensors
 from nmsref.conformance import cases as fixed
 from nmsref.conformance.case import Answer, Case, Setup
 from nmsref.conformance.ports.command import request
+from nmsref.io import tensors
+from nmsref.io.detections import Saved, as_saved
+from nmsref.io.results import ResultFolder, agreed
+from nmsref.io.text import open_text
+from nmsref.io.writing import write_text, writing
 from nmsref.options import Options
 
 VERSION = 1
-MANIFEST = "manifest.json"
+MANIFEST, TABLES, LISTING, HEADER = "manifest.json", "cases.npz", "cases.txt", "nmsref_vectors.h"
 _BLOCK = 4096
 
 
-def file_name(case: Case) -> str:
-    return case.id.replace("/", "--")
+def file_name(case_id: str) -> str:
+    return case_id.replace("/", "--")
 
 
 def write(folder: Path, setup: Setup, max_rows: int, header: bool) -> int:
     """Write every case that the port can be given and that has at most `max_rows` rows; return how many."""
-    if folder.exists() and any(folder.iterdir()) and not (folder / MANIFEST).exists():
-        raise ValueError(f"{folder} holds other files; name a new or empty folder")
+    if folder.exists() and any(folder.iterdir()):
+        try:
+            _read_manifest(folder)
+        except (ValueError, OSError):
+            raise ValueError(f"{folder} holds other files than vectors; name a new or empty folder") from None
     cases = [case for case in fixed.build(setup) if not case.lacks and case.size <= max_rows]
     folder.mkdir(parents=True, exist_ok=True)
-    requests = ((file_name(case), *request(case.arguments(setup), setup)) for case in cases)
+    requests = ((file_name(case.id), *request(case.arguments(setup), setup)) for case in cases)
     if header:
-        files.write_text(folder / "nmsref_vectors.h", _header(requests))
+        write_text(folder / HEADER, _header(requests))
     else:
         lines = []
         for name, line, values in requests:
             _write_sparse(folder / f"{name}.bin", values.tobytes())
             lines.append(f"{name} {line}\n")
-        files.write_text(folder / "cases.txt", "".join(lines))
+        write_text(folder / LISTING, "".join(lines))
 
-    with files.replacing(folder / "cases.npz") as temporary, temporary.open("wb") as stream:
-        tables: dict[str, Any] = {file_name(case): case.table for case in cases}
+    with writing(folder / TABLES) as stream:
+        tables: dict[str, Any] = {file_name(case.id): case.table for case in cases}
         np.savez_compressed(stream, **tables)
     entries = [
         {"id": c.id, "rule": c.rule, "catches": c.catches, "role": c.role, "options": c.options.stored()} for c in cases
     ]
     document = {"format": "nmsref-vectors", "version": VERSION, "setup": asdict(setup), "cases": entries}
-    files.write_text(folder / MANIFEST, json.dumps(document, indent=1) + "\n")
+    write_text(folder / MANIFEST, json.dumps(document, indent=1) + "\n")
     return len(cases)
 
 
 def _write_sparse(path: Path, data: bytes) -> None:
     """A case padded to a model's shape is megabytes of zeros, which most file systems need not store."""
-    with files.replacing(path) as temporary, temporary.open("wb") as stream:
+    with writing(path) as stream:
         for start in range(0, len(data), _BLOCK):
             if data[start : start + _BLOCK].strip(b"\0"):
                 stream.seek(start)
@@ -86,23 +93,41 @@ def _header(requests: Iterator[tuple[str, str, np.ndarray]]) -> str:
     return template
 
 
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    try:
+        document = tensors.read_json(path)
+    except ValueError as error:
+        raise ValueError(f"{path} is not JSON ({error})") from error
+    if not isinstance(document, dict) or document.get("format") != "nmsref-vectors":
+        raise ValueError(f"{path} was not written by `nmsref vectors`")
+    if document.get("version") != VERSION:
+        raise ValueError(f"{path} is not version {VERSION} of nmsref's vectors; a newer nmsref may read it")
+    return document
+
+
+def case_names(folder: Path) -> list[str]:
+    return [file_name(each["id"]) for each in _read_manifest(folder)["cases"]]
+
+
+def own_files(folder: Path) -> list[Path]:
+    names = [MANIFEST, TABLES, LISTING, HEADER, *(f"{name}.bin" for name in case_names(folder))]
+    return [folder / name for name in names]
+
+
 def read(folder: Path) -> tuple[Setup, list[Case]]:
-    document = json.loads((folder / MANIFEST).read_text("utf-8-sig"))
-    if document.get("format") != "nmsref-vectors" or document.get("version") != VERSION:
-        raise ValueError(
-            f"{folder / MANIFEST} is not version {VERSION} of nmsref's vectors; a newer nmsref may read it"
-        )
+    document = _read_manifest(folder)
     fields: dict[str, Any] = {
         name: tuple(each) if isinstance(each, list) else each for name, each in document["setup"].items()
     }
     setup = Setup(**fields)
-    tables = tensors.open_tensors(folder / "cases.npz")
+    tables = tensors.open_tensors(folder / TABLES)
     return setup, [
         Case(
             each["id"],
             each["rule"],
             each["catches"],
-            tables[each["id"].replace("/", "--")](),
+            tables[file_name(each["id"])](),
             Options(**each["options"]),
             setup.level,
             each["role"],
@@ -115,27 +140,33 @@ def read_answers(path: Path, cases: list[Case]) -> dict[str, Answer]:
     """By case id, from a folder with a file named after each case, or from one log."""
     width = 6 if cases[0].level == "head" else 1
     if path.is_dir():
-        saved = {each.stem: each for each in sorted(path.iterdir())}
-        found = {
-            case.id: files.read_detections(saved[name], width)[0]
-            for case in cases
-            if (name := file_name(case)) in saved
-        }
+        folder = ResultFolder(path)
+        saved = {case.id: agreed(folder.named(file_name(case.id)), width, _first_image) for case in cases}
+        found = {name: images[0] for name, images in saved.items() if images}
     else:
         logged = _read_log(path, width)
-        found = {case.id: logged[name] for case in cases if (name := file_name(case)) in logged}
+        found = {case.id: logged[name] for case in cases if (name := file_name(case.id)) in logged}
     if not found:
         raise ValueError(f"{path} has no result for any case; docs/porting.md shows what to write")
     return {name: Answer([rows if width > 1 else rows.ravel()]) for name, rows in found.items()}
+
+
+def _first_image(saved: Saved) -> list[np.ndarray]:
+    """A case has one image, but a port with a fixed batch may save the blank ones too."""
+    images = next(iter(saved.files.values()), {})
+    return [images.get(0, np.empty((0, 6)))]
 
 
 def _read_log(path: Path, width: int) -> dict[str, np.ndarray]:
     """Lines `nmsref NAME VALUES...`, closed by `nmsref NAME end`, among any others."""
     results: dict[str, np.ndarray] = {}
     open_rows: list[list[float]] = []
-    current, data = None, path.read_bytes()
-    for number, line in enumerate(data.decode(json.detect_encoding(data), "replace").splitlines(), 1):
-        if found := re.search(r"\bnmsref (\S+--\S+) (.+)", line):
+    current = None
+    with open_text(path) as lines:
+        for number, line in enumerate(lines, 1):
+            found = re.search(r"\bnmsref (\S+--\S+) (.+)", line)
+            if not found:
+                continue
             name, values = found[1], found[2].replace(",", " ").split()
             open_rows, current = open_rows if name == current else [], name
             try:
@@ -145,4 +176,4 @@ def _read_log(path: Path, width: int) -> dict[str, np.ndarray]:
                     open_rows.append(np.array(values, np.float64).reshape(width).tolist())
             except ValueError:
                 raise ValueError(f"{path}, line {number}: expected {width} numbers or 'end' after the name") from None
-    return {name: files.as_saved(rows) for name, rows in results.items()}
+    return {name: as_saved(rows) for name, rows in results.items()}

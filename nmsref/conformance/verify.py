@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from nmsref import files, tensors
 from nmsref.conformance import user_data, vectors
 from nmsref.conformance.case import Answer, Case, Setup
 from nmsref.conformance.check import Request
@@ -15,6 +15,9 @@ from nmsref.conformance.judge import Judgement, judge
 from nmsref.conformance.probes import Outcome
 from nmsref.conformance.results import summarise
 from nmsref.conformance.witnesses import witnesses
+from nmsref.io import tensors
+from nmsref.io.detections import read_detections
+from nmsref.io.results import ResultFolder
 
 
 def verify(inputs: Path, outputs: Path, request: Request) -> dict[str, Any]:
@@ -45,20 +48,34 @@ def verify(inputs: Path, outputs: Path, request: Request) -> dict[str, Any]:
     )
 
 
+def files_read(inputs: Path, outputs: Path) -> list[Path]:
+    """What `verify` depends on, and so what no report may replace."""
+    if (inputs / vectors.MANIFEST).exists():
+        sources, names = vectors.own_files(inputs), vectors.case_names(inputs)
+    else:
+        sources = tensors.expand([inputs])
+        names = [name for path in sources for name in (path.stem, path.name)]
+    if not outputs.is_dir():
+        return [*sources, outputs]
+    folder = ResultFolder(outputs)
+    return [*sources, *(path for name in names for path in folder.named(name))]
+
+
 def _saved_pairs(
     inputs: Path, outputs: Path, setup: Setup, request: Request, unread: list[str]
 ) -> tuple[list[Case], dict[str, Answer]]:
-    saved = {each.stem: each for each in sorted(outputs.iterdir())} if outputs.is_dir() else {inputs.stem: outputs}
+    names, width = user_data.short_names(tensors.expand([inputs])), 6 + request.nm
+    folder = ResultFolder(outputs) if outputs.is_dir() else None
+    read_all = cache(lambda: read_detections(outputs, width))
     cases: list[Case] = []
     answers: dict[str, Answer] = {}
-    for path in tensors.expand([inputs]):
+    for path, name in names.items():
         try:
-            images = user_data.cases_from(path, setup, request.declared.get("layout"), request.nm, request.source)
-            found = files.read_detections(saved[path.stem], 6 + request.nm) if path.stem in saved else None
-            if found is not None and len(found) != len(images):
-                raise ValueError(
-                    f"{path} has {len(images)} images, but {saved[path.stem]} has results for {len(found)}"
-                )
+            images = user_data.cases_from(path, name, setup, request.declared.get("layout"), request.nm, request.source)
+            if folder:
+                found = folder.results_for(path, name == path.stem, len(images), width)
+            else:
+                found = read_all().images(path, len(images), alone=len(names) == 1)
         except (ValueError, OSError) as error:
             if not inputs.is_dir():
                 raise

@@ -15,6 +15,8 @@ import numpy as np
 from nmsref.heads.layouts import LAYOUTS, TASKS, Task
 from nmsref.heads.reading import BoxForm, Reading
 from nmsref.heads.resize import check_size
+from nmsref.io.text import open_text
+from nmsref.io.writing import write_text
 from nmsref.options import check_choice, plain
 
 Coordinates = Literal["pixels", "unit"]
@@ -160,13 +162,14 @@ class Head:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the Head as JSON."""
-        Path(path).write_text(self.to_json(), "utf-8")
+        write_text(Path(path), self.to_json())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Head:
         """Read what `save` wrote."""
         try:
-            return cls.from_json(Path(path).read_text("utf-8"))
+            with open_text(Path(path)) as stream:
+                return cls.from_json(stream.read())
         except (TypeError, ValueError) as error:
             raise ValueError(f"cannot load a Head from {path}: {error}") from None
 

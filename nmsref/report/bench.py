@@ -10,7 +10,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from nmsref.report.check import Document, printable
+from nmsref.io.text import printable
+from nmsref.report.check import Document
 
 
 class Sheet(NamedTuple):

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from nmsref.io.text import printable
 from nmsref.report.bench import duration, timed
-from nmsref.report.check import Document, printable
+from nmsref.report.check import Document
 
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "nmsref", "text.parse_math": False, "font.size": 10}
 _STYLE |= {"axes.spines.top": False, "axes.spines.right": False}

@@ -13,6 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from nmsref.conformance.judge import FAILING
+from nmsref.io.text import printable
 
 COLOURS = {
     "exact": "green",
@@ -33,11 +34,6 @@ MEANINGS = {
 ROWS = 6
 
 Document = Mapping[str, Any]
-
-
-def printable(text: str) -> str:
-    """A port's own words may hold escape sequences, and characters that XML cannot."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def number(value: float | str) -> str:

@@ -11,7 +11,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from nmsref.files import Image, replacing
+from nmsref.io.detections import Image
+from nmsref.io.text import printable
+from nmsref.io.writing import writing
 
 PLOTTED_IMAGES = 16
 LABELLED_BOXES = 40
@@ -19,7 +21,7 @@ LABELLED_BOXES = 40
 
 def title(image: Image) -> str:
     count = len(image.detections)
-    return f"{image.file}, image {image.number}: {count:,} detection{'s' * (count != 1)}"
+    return f"{printable(image.file)}, image {image.number}: {count:,} detection{'s' * (count != 1)}"
 
 
 def print_table(console: Console, image: Image, limit: int) -> None:
@@ -76,5 +78,5 @@ def plot(path: Path, images: Sequence[Image], candidates: Sequence[np.ndarray]) 
         axes.invert_yaxis()
         heading = title(image._replace(file=Path(image.file).name))
         axes.set_title(f"{heading} from {len(found):,} candidates", parse_math=False)
-    with replacing(path) as temporary:
-        figure.savefig(temporary, format=path.suffix[1:].lower() or "png")
+    with writing(path) as stream:
+        figure.savefig(stream, format=path.suffix[1:].lower() or "png")

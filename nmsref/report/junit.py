@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from nmsref.report.check import Document, printable
+from nmsref.io.text import printable
+from nmsref.report.check import Document
 
 _ELEMENTS = {"wrong": "failure", "error": "error", "inconclusive": "error", "unsupported": "skipped"}
 
@@ -19,6 +20,10 @@ def render(result: Document, strict: bool = False) -> str:
     cases = [
         *result["cases"],
         *({"id": name, "verdict": "unsupported", "why": "", "faults": []} for name in (known or {}).get("stale", ())),
+        *(
+            {"id": f"unread/{number}", "verdict": "inconclusive", "why": problem, "faults": []}
+            for number, problem in enumerate(result["unread"], 1)
+        ),
     ]
     counts: Counter[str] = Counter()
     for case in cases:

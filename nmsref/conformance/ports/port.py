@@ -11,6 +11,8 @@ from nmsref.conformance.ports.child import Child, ChildFailure, ChildHung
 
 START_FACTOR = 5
 """Starting, and the first call, may take this many times the time limit: they import and compile."""
+ESTIMATE_FACTOR = 4
+"""A large case may take this many times what was expected."""
 
 
 class PortError(RuntimeError):
@@ -59,14 +61,16 @@ class Port(ABC):
             raise
         return child
 
-    def run(self, case: Case, setup: Setup) -> Answer:
+    def run(self, case: Case, setup: Setup, expected_seconds: float = 0) -> Answer:
+        """`expected_seconds` is what smaller cases suggest. A slow port is given the time, and is not called hung."""
         # A port that has hung once gets less patience on small cases, or one fault could take minutes to report.
         limit = self.timeout * (1 if self._warm or self.hangs else START_FACTOR)
         if self.hangs and self._warm and case.size < 200:
             limit = min(limit, max(0.3, 3 * self._slowest))
+        limit = max(limit * (1 + case.size / 2000), ESTIMATE_FACTOR * expected_seconds)
         try:
             child = self.child or self._start()
-            answer = child.within(limit * (1 + case.size / 2000), lambda: self._ask(child, case, setup))
+            answer = child.within(limit, lambda: self._ask(child, case, setup))
         except ChildFailure as failure:
             self.child = None
             if isinstance(failure, ChildHung):

@@ -10,6 +10,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,11 +18,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nmsref import arrays
+from nmsref.io.tables import read_table
+from nmsref.io.text import open_text
 from nmsref.options import resolve
 
 MAX_BYTES = 2 << 30
 """Of one tensor, or one unpacked archive."""
-MAX_TEXT_BYTES = 512 << 20
+MAX_TEXT_BYTES = MAX_BYTES // 4
+MAX_JSON_BYTES = MAX_BYTES // 8
+"""Reading takes up to that many times the file's size."""
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+SAFE_TORCH = "2.10"
+"""Before this release a file can run code even under `weights_only` (CVE-2025-32434, CVE-2026-24747)."""
+SAMPLES = Path(__file__).parent.parent / "samples"
 SCORE_SLACK = 0.05
 """Quantisation may put a probability this far outside 0..1."""
 
@@ -42,17 +51,20 @@ class Source(NamedTuple):
 
 
 def expand(paths: Sequence[Path]) -> list[Path]:
-    """The paths, with each folder replaced by the tensor files in it."""
+    """The paths, once each, with each folder replaced by the tensor files in it."""
     found = []
     for path in paths:
-        inside = sorted(path.iterdir()) if path.is_dir() else None
-        inside = inside and [
-            each for each in inside if each.suffix.lower() in _READERS and not each.name.startswith(".")
-        ]
-        if inside == []:
+        inside = files_in(path) if path.is_dir() else [path]
+        if not inside:
             raise ValueError(f"{path} holds no file that ends in {', '.join(_READERS)}")
-        found += inside or [path]
-    return found
+        found += inside
+    return list(dict.fromkeys(found))
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Those in a format that can be read, and not hidden."""
+    known = (each for each in folder.iterdir() if each.suffix.lower() in _READERS)
+    return sorted(each for each in known if not each.name.startswith(".") and not each.is_dir())
 
 
 def read_prediction(path: Path, source: Source = Source(), **head: Any) -> np.ndarray:  # noqa: B008 - it is immutable
@@ -68,17 +80,25 @@ def open_tensors(path: Path, source: Source = Source()) -> Tensors:  # noqa: B00
     reader = _READERS.get(path.suffix.lower(), _raw if source.shape else None)
     if reader is None:
         raise ValueError(f"its format is not known: use {', '.join(_READERS)}, or give --shape to read raw values")
-    _limit(path.stat().st_size, MAX_TEXT_BYTES if reader in (_json, _text) else MAX_BYTES)
-    return {key: partial(_guarded, read) for key, read in _guarded(partial(reader, path, source)).items()}
+    check_size(path)
+    with reading():
+        return {key: reading()(read) for key, read in reader(path, source).items()}
 
 
-def _guarded(read: Callable[[], Any]) -> Any:
+@contextmanager
+def reading() -> Iterator[None]:
+    """Turn what the libraries raise for a damaged file into ValueError."""
     try:
-        return read()
-    except (EOFError, zipfile.BadZipFile, zlib.error, csv.Error, RuntimeError) as error:
+        yield
+    except (EOFError, zipfile.BadZipFile, zlib.error, csv.Error, RuntimeError, OverflowError) as error:
         raise ValueError(f"it is damaged or cut short ({str(error)[:200]})") from error
     except MemoryError:
         raise ValueError("there is not enough memory to read it") from None
+
+
+def check_size(path: Path) -> None:
+    limits = {".json": MAX_JSON_BYTES, **dict.fromkeys(TEXT_SUFFIXES, MAX_TEXT_BYTES)}
+    _limit(path.stat().st_size, limits.get(path.suffix.lower(), MAX_BYTES))
 
 
 def _limit(size: int, limit: int = MAX_BYTES) -> None:
@@ -119,6 +139,11 @@ def _torch(path: Path, source: Source) -> Tensors:
         import torch
     except ImportError:
         raise ValueError("reading it needs torch; install nmsref with its [torch] extra") from None
+    if torch.__version__ < SAFE_TORCH:  # torch compares it as a version.
+        raise ValueError(
+            f"torch {torch.__version__} can be made to run code by a file; upgrade to {SAFE_TORCH}, or save the "
+            "tensor as .npy or .safetensors"
+        )
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             _limit(sum(member.file_size for member in archive.infolist()))
@@ -174,17 +199,23 @@ def _raw(path: Path, source: Source) -> Tensors:
     return {"": lambda: _from_bytes(path.read_bytes(), source.dtype or "float32")}
 
 
-def _decimals(values: Any, source: Source) -> np.ndarray:
+def _text_dtype(source: Source) -> type[np.floating]:
     """Text has no dtype. float32 gives the same result as the tensor that was printed."""
-    with np.errstate(over="ignore"):
-        return np.array(values, np.float64).astype(np.float64 if source.dtype == "float64" else np.float32)
+    return np.float64 if source.dtype == "float64" else np.float32
+
+
+def read_json(path: Path) -> Any:
+    with open_text(path) as stream:
+        return json.load(stream)
 
 
 def _json(path: Path, source: Source) -> Tensors:
     def read(value: list[Any], shape: Any) -> np.ndarray:
-        return _decimals(value, source).reshape(shape) if shape else _decimals(value, source)
+        with np.errstate(over="ignore"):
+            values = np.array(value, _text_dtype(source))
+        return values.reshape(shape) if shape else values
 
-    lists = {key: value for key, value in _leaves(json.loads(path.read_bytes()), (dict,)) if isinstance(value, list)}
+    lists = {key: value for key, value in _leaves(read_json(path), (dict,)) if isinstance(value, list)}
     shapes = {
         key.rpartition("/")[0]: lists.pop(key) for key in list(lists) if key.rpartition("/")[2] in ("shape", "dims")
     }
@@ -192,35 +223,15 @@ def _json(path: Path, source: Source) -> Tensors:
 
 
 def _text(path: Path, source: Source) -> Tensors:
-    return {"": lambda: _decimals(read_table(path)[1], source)}
+    def read() -> np.ndarray:
+        values, files = read_table(path, _text_dtype(source))
+        if files is not None:
+            raise ValueError("it holds detections, not a model's output")
+        if not values.size:
+            raise ValueError("it holds 0 rows of numbers")
+        return values
 
-
-def read_table(path: Path) -> tuple[list[str], list[list[str]]]:
-    """The header, if there is one, and the rows of a CSV or text file, with decimal points."""
-    data = path.read_bytes()
-    lines = data.decode(json.detect_encoding(data), "replace").splitlines()
-    lines = [line for line in lines if line.strip(" \t,;") and not line.startswith(("#", "sep="))]
-    last = lines[-1] if lines else ""
-    delimiter = next(
-        (each for each in ";\t" if each in last), " " if re.search(r"\d +[-\d]", last) or "," not in last else ","
-    )
-    if delimiter != "," and "," in last and any("." in line for line in lines[1:]):
-        raise ValueError("its numbers have both commas and points; save it without thousands separators")
-    reader = csv.reader(
-        (line.rstrip(" \t,;") if delimiter != " " else line.strip() for line in lines),
-        delimiter=delimiter,
-        skipinitialspace=True,
-    )
-    rows = [[cell.replace(",", ".") for cell in row] for row in reader]
-
-    counting = rows and len(rows[0]) > 4 and rows[0] == list(map(str, range(len(rows[0]))))  # pandas' default header
-    header = rows.pop(0) if rows and (counting or not re.match(r"[-+.\d]|nan|inf", rows[0][0], re.IGNORECASE)) else []
-    if header and not header[0]:  # pandas' index column
-        header, rows = header[1:], [row[1:] for row in rows]
-    for number, row in enumerate(rows, 1):
-        if len(row) != len(rows[0]):
-            raise ValueError(f"row {number} has {len(row)} values, but the first has {len(rows[0])}")
-    return header, rows
+    return {"": read}
 
 
 _READERS: dict[str, Callable[[Path, Source], Tensors]] = {
@@ -229,7 +240,7 @@ _READERS: dict[str, Callable[[Path, Source], Tensors]] = {
     **dict.fromkeys([".pt", ".pth"], _torch),
     ".safetensors": _safetensors,
     ".json": _json,
-    **dict.fromkeys([".csv", ".tsv", ".txt"], _text),
+    **dict.fromkeys(TEXT_SUFFIXES, _text),
     **dict.fromkeys([".bin", ".raw"], _raw),
 }
 
