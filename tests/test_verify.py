@@ -97,6 +97,15 @@ def test_our_csv_after_a_spreadsheet(command, delimiter, comma, case):
     assert command("verify", "cam 1.2.npy", "out.csv", "--strict").status == 0
 
 
+def test_our_csv_with_its_columns_moved_and_added_to(command):
+    np.save("head.npy", HEAD)
+    command("run", "head.npy", "--nm", 2, "--out", "out.csv")
+    header, *rows = (line.split(",")[::-1] for line in Path("out.csv").read_text().splitlines())
+    lines = [["", *header, "note"], *([str(n), *row, "seen" if n % 2 else ""] for n, row in enumerate(rows))]
+    Path("out.csv").write_text("\n".join(map(",".join, lines)))
+    assert command("verify", "head.npy", "out.csv", "--nm", 2, "--strict").status == 0
+
+
 def test_a_csv_that_has_lost_an_image_or_gained_one(command):
     np.save("one.npy", HEAD)
     np.save("two.npy", np.concatenate([HEAD, OTHER]))

@@ -43,8 +43,8 @@ def read_table(path: Path, dtype: type[np.floating] = np.float32) -> Table:
         rows = _rows(stream)
         headings: list[list[str]] = []
         for line, cells in rows:
-            if [name.strip().lower() for name in cells[:3]] == DETECTION_LABELS:
-                return _labelled_table(rows, len(cells), dtype)
+            if _has_labels(cells[:_SAMPLE_LENGTH]):
+                return _labelled_table(rows, [name.strip().lower() for name in cells], dtype)
             if not _is_heading(cells):
                 others = (row for row in rows if not _is_comment(row[1][0]))
                 values = _numbers(chain([(line, cells)], others), dtype)
@@ -78,11 +78,15 @@ def _lines(stream: TextIO) -> Iterator[str]:
 def _delimiter(sample: list[str]) -> str:
     """Titles and file names may hold anything, so the sniffer sees our own header or else a line of numbers."""
     lines = [line[:_SAMPLE_LENGTH].strip() for line in sample if not _is_comment(line) and line.strip("\n\t ,;")]
-    headers = [line for line in lines if re.findall(r"\w+", line.lower())[:3] == DETECTION_LABELS]
+    headers = [line for line in lines if _has_labels(re.findall(r"\w+", line))]
     line = _LONE_DECIMAL_COMMA.sub(r"\1.", next(iter(headers or lines[-1:]), ""))
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_DELIMITERS)
     return sniffer.sniff(f"{line} 0", _DELIMITERS).delimiter  # It needs two cells.
+
+
+def _has_labels(cells: list[str]) -> bool:
+    return {cell.strip().lower() for cell in cells}.issuperset(DETECTION_LABELS)
 
 
 def _is_comment(text: str) -> bool:
@@ -110,15 +114,22 @@ def _are_default_names(cells: list[str]) -> bool:
     return len(cells) > 4 and all(cell == str(number) for number, cell in enumerate(cells))
 
 
-def _labelled_table(rows: Iterator[tuple[int, list[str]]], width: int, dtype: type[np.floating]) -> Table:
+def _labelled_table(rows: Iterator[tuple[int, list[str]]], names: list[str], dtype: type[np.floating]) -> Table:
+    """What `nmsref run` writes. Its columns are found by name, so they may have been moved or added to."""
+    extras = (f"extra{number}" for number in range(len(names)))
+    wanted = ["image", "row", "x1", "y1", "x2", "y2", "cx", "cy", "w", "h", "score", "class", *extras, "angle"]
+    file_column, columns = names.index("file"), [names.index(name) for name in wanted if name in names]
     files: dict[str, array[int]] = {}
 
-    def without_names() -> Iterator[tuple[int, list[str]]]:
+    def numbered() -> Iterator[tuple[int, list[str]]]:
         for number, (line, cells) in enumerate(rows):
-            files.setdefault(cells[0], array("q")).append(number)
-            yield line, cells[1:]
+            if len(cells) > len(names):
+                raise ValueError(f"line {line} has {len(cells)} values, but the header has {len(names)}")
+            cells += [""] * (len(names) - len(cells))
+            files.setdefault(cells[file_column], array("q")).append(number)
+            yield line, [cells[column] for column in columns]
 
-    values = _numbers(without_names(), dtype, width - 1)
+    values = _numbers(numbered(), dtype, len(columns))
     return Table(values, {name: np.asarray(numbers) for name, numbers in files.items()})
 
 
