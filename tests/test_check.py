@@ -15,6 +15,9 @@ import pytest
 from port_list import BACKENDS, build_c
 
 from nmsref import scenes
+from nmsref.conformance import cases
+from nmsref.conformance.case import Setup
+from nmsref.conformance.ports import CommandPort
 
 PRELUDE = "import numpy as np\nfrom functools import partial\nimport nmsref\n"
 PRELUDE += "right = partial(nmsref.non_max_suppression, backend='reference')\n"
@@ -108,6 +111,13 @@ def test_a_slow_port_is_given_the_large_cases(check):
     """At this pace it would take 3 s on 3,200 boxes."""
     outcome, result = check(SLOW.replace("SECONDS", "0.4").replace("SURVIVORS", "1100"), "--strict")
     assert (outcome.status, faults(result)) == (1, ["hidden-max-det"])
+
+
+def test_a_slow_case_is_not_called_hung():
+    """The limit would be 0.05 s."""
+    setup, script = Setup("boxes"), "echo nmsref 1 boxes; sleep 0.3; echo 0 0; exec cat >/dev/null"
+    with CommandPort(shlex.join(["sh", "-c", script]), 0.01) as port:
+        assert port.run(cases.build(setup)[0], setup, expected_seconds=5).failure is None
 
 
 def test_a_port_too_slow_for_the_large_cases_does_not_pass(check):

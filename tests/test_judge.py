@@ -173,9 +173,9 @@ def as_rect(near, size):
     return lambda b: np.hstack([near(b[:, :2]), near(b[:, :2]) + size(b[:, 2:] - b[:, :2])])
 
 
-def from_whole_centres(boxes):
+def from_whole_centres(boxes, whole=np.trunc):
     """As the Python samples for Darknet do."""
-    centre, size = np.trunc((boxes[:, :2] + boxes[:, 2:]) / 2), np.trunc(boxes[:, 2:] - boxes[:, :2])
+    centre, size = whole((boxes[:, :2] + boxes[:, 2:]) / 2), whole(boxes[:, 2:] - boxes[:, :2])
     return np.hstack([np.trunc(centre - size / 2), np.trunc(centre - size / 2) + size])
 
 
@@ -195,6 +195,11 @@ WHOLE_PIXELS = {
     "rounded rect": as_rect(np.round, np.round),
     "covering rect": as_rect(np.floor, np.ceil),
     "centres": from_whole_centres,
+    "centres and halves": lambda b: (
+        np.tile(np.trunc((b[:, :2] + b[:, 2:]) / 2), 2)
+        + np.tile(np.trunc(b[:, 2:] - b[:, :2]), 2) * [-0.5, -0.5, 0.5, 0.5]
+    ),
+    "rounded centres": lambda b: from_whole_centres(b, np.round),
 }
 
 
@@ -241,6 +246,49 @@ def test_whole_corners_moved_by_one(box, moved, wanted):
 def test_rounding_on_coordinates_from_0_to_1(change, wanted):
     case, right = scene(1 / 640)
     assert verdict(case, with_boxes(right, change)) == wanted
+
+
+@pytest.mark.parametrize(("box", "decimals"), [((0.12, 0.13, 0.87, 0.92), 1), ((500.2, 300.3, 501.9, 302.4), 0)])
+def test_too_coarse_for_the_picture_or_for_the_box(box, decimals):
+    builder = Builder(Setup())
+    builder.add("test", 10, "", [Row(box, 0.9)])
+    rows = [[*np.round(box, decimals), 0.9, 0]]
+    case = builder.cases[0]
+    assert (verdict(case, rows), verdict(replace(case, required=True), rows)) == ("valid", "inconclusive")
+
+
+def test_one_rounding_must_explain_every_box():
+    builder = Builder(Setup())
+    builder.add("test", 10, "", [Row((10.2, 10.2, 50.2, 50.2), 0.9), Row((110.7, 10.7, 150.6, 50.6), 0.8)])
+    up, as_a_rect = [[11, 11, 51, 51, 0.9, 0], [111, 11, 151, 51, 0.8, 0]], [110, 10, 149, 49, 0.8, 0]
+    outputs = [up, [[10, 10, 50, 50, 0.9, 0], as_a_rect], [up[0], as_a_rect]]
+    assert [verdict(builder.cases[0], rows) for rows in outputs] == ["valid", "valid", "wrong"]
+
+
+def test_twins_that_both_survive_are_two_rows():
+    builder = Builder(Setup(iou_thres=1.0))
+    builder.add("test", 10, "", [Row(cell(3), 0.9)] * 3)
+    [case] = builder.cases
+    right = reference.detect(case.table[0], case.options)[0]
+    assert (verdict(case, right), verdict(case, with_boxes(right, np.round))) == ("exact", "valid")
+
+
+@pytest.mark.parametrize("style", ["{:f}", "{:g}", "{:.4g}", "{:.3f}", "{:e}", "half"])
+@pytest.mark.parametrize("conf_thres", [0.25, 0.001])
+def test_every_case_is_right_however_it_is_printed(style, conf_thres):
+    for case in cases.build(Setup(conf_thres=conf_thres)):
+        if not case.lacks and case.size <= 1500 and case.role != "advisory":
+            [rows] = nmsref.non_max_suppression(case.table, conf_thres, layout="yolov5")
+            texts = [str(np.float16(value)) if style == "half" else style.format(value) for value in rows.ravel()]
+            judgement = judge(case, Answer([np.float32(texts).reshape(-1, 6).astype(np.float64)]))
+            assert judgement.verdict in ("exact", "valid"), (case.id, judgement)
+
+
+@pytest.mark.parametrize("change", [lambda rows: rows * [1, 1, 1, 1, -1], lambda rows: rows[:, [0, 1, 3, 2, 4]]])
+def test_a_case_shows_which_way_boxes_turn(change):
+    [case] = [each for each in VARIANTS if each.id == "variants/rotated-in-line"]
+    boxes, scores = case.table[0, :2, [0, 1, 2, 3, -1]].T, case.table[0, :2, 4]
+    assert [len(nmsref.nms_rotated(each, scores, 0.45)) for each in (boxes, change(boxes))] == [1, 2]
 
 
 def test_a_declared_step_need_not_start_at_zero():

@@ -11,6 +11,7 @@ import pytest
 
 import nmsref
 from nmsref import backends, scenes
+from nmsref.cli.shared import console
 
 HEAD = np.stack([scenes.head(np.random.default_rng(seed), rows=300, classes=3) for seed in range(2)])
 
@@ -66,6 +67,11 @@ def test_a_bad_file_is_named_and_the_rest_are_done(command, name, save, advice):
     assert name in result.err
     assert advice in result.err
     assert [entry["file"] for entry in json.loads(Path("out.json").read_text())["images"]] == ["good.npz"]
+
+
+def test_no_message_can_drive_the_terminal(capsys):
+    console().print("Wrote \x1b[2J\udcff\nnext")
+    assert capsys.readouterr().out == "Wrote \\x1b[2J\\udcff\nnext\n"
 
 
 def test_backends_says_how_to_get_what_is_missing(command, monkeypatch):

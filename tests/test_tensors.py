@@ -66,6 +66,8 @@ SAVED = {
     "row.csv": indexed("row,cx,cy,w,h,o,a,b,c", range(40)),
     "sorted.csv": indexed("Index,a,b,c,d,e,f,g,h", range(40, 0, -1)),
     "saved-twice.csv": indexed("Unnamed: 0,0,1,2,3,4,5,6,7", range(40)),
+    "two-indexes.csv": indexed(",Unnamed: 0,0,1,2,3,4,5,6,7", (f"{number},{number}" for number in range(40))),
+    "index-and-row.csv": indexed(",row,cx,cy,w,h,o,a,b,c", (f"{number},{2 * number}" for number in range(40))),
     "any-name.csv": indexed("Zeile,CX,CY,W,H,o,a,b,c", range(0, 120, 3), ";"),
     "named-axis.csv": indexed("cell,0,1,2,3,4,5,6,7", range(40)),
     "r.csv": indexed('"","V1","V2","V3","V4","V5","V6","V7","V8"', (f'"{number}"' for number in range(1, 41))),

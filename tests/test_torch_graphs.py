@@ -148,6 +148,11 @@ def test_a_graph_gives_the_eager_answer(call, tool, device):
     assert_follows(tool(module, first), module, *others)
 
 
+def test_scores_may_be_a_list_of_whole_numbers():
+    module = Wrapped(lambda x: nmsref.nms(boxes(x)[0], list(range(200)), 0.5))
+    assert_follows(exported(module, head(0)), module, head(1), head(2))
+
+
 def together(*calls):
     return Wrapped(lambda x: [CALLS[call](x) for call in calls])
 

@@ -106,6 +106,17 @@ def test_our_csv_with_its_columns_moved_and_added_to(command):
     assert command("verify", "head.npy", "out.csv", "--nm", 2, "--strict").status == 0
 
 
+@pytest.mark.parametrize("out", ["out.csv", "out.json"])
+def test_results_under_a_mistyped_name_blame_no_port(command, folders, out):
+    for name in ("a", "b"):
+        np.save(f"in/{name}", HEAD)
+    command("run", "in", "--out", out)
+    Path(out).write_text(Path(out).read_text().replace("b.npy", "d.npy"))
+    outcome = command("verify", "in", out)
+    assert outcome.status == 2
+    assert "no results for in/b.npy, but has some for in/d.npy" in outcome.out
+
+
 def test_a_csv_that_has_lost_an_image_or_gained_one(command):
     np.save("one.npy", HEAD)
     np.save("two.npy", np.concatenate([HEAD, OTHER]))

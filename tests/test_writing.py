@@ -82,6 +82,34 @@ def test_a_models_weights_are_an_input(command):
     assert "is also an input" in command("export", "weights", "--model", "model.onnx").err
 
 
+@pytest.mark.parametrize(("name", "start"), [("helper.py", b""), ("port", b"\x7fELF"), ("wrapper", b"#!/bin/sh")])
+def test_what_a_port_may_use_is_not_overwritten(command, name, start):
+    Path(name).write_bytes(start + b"mine")
+    assert "is a program or its source" in command("check", "reference", "--html", name).err
+    assert contents() == {Path(name): start + b"mine"}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "save"),
+    [
+        (".npy", np.save),
+        (".npz", np.savez),
+        (".csv", lambda name, head: np.savetxt(name, head[0])),
+        (".json", lambda name, head: Path(name).write_text(json.dumps(head.tolist()))),
+    ],
+)
+def test_a_forgotten_output_name_before_a_pattern(command, suffix, save):
+    for stem in "ab":
+        save(stem + suffix, HEAD)
+    before = contents()
+    for words in (["run"], ["bench"], ["check", "reference", "--data", f"b{suffix}"]):
+        assert "holds a tensor" in command(*words, "--json", f"a{suffix}", f"b{suffix}").err
+    assert contents() == before
+    if suffix != ".npy":
+        assert [command("run", f"b{suffix}", "--out", f"out{suffix}").status for _ in range(2)] == [0, 0]
+        assert [command("verify", f"b{suffix}", f"out{suffix}", "--json", "r.json").status for _ in range(2)] == [0, 0]
+
+
 def test_outputs_that_would_be_lost_are_refused_before_the_work(command):
     assert "two outputs" in command("run", "--out", "a.csv", "--json", "./a.csv").err
     assert "is a folder" in command("check", "absent.py:f", "--json", ".").err
@@ -133,8 +161,8 @@ def test_standard_output_that_is_a_log_is_added_to(tmp_path):
         subprocess.run(
             [sys.executable, "-m", "nmsref", "run", "--json", tmp_path / "stdout"], stdout=stream, check=True
         )
-    first, second, *_, last = log.read_text().splitlines()
-    assert (first, second[:6], json.loads(last)["format"]) == ("earlier", "sample", "nmsref-detections")
+    first, second = log.read_text().splitlines()
+    assert (first, json.loads(second)["format"]) == ("earlier", "nmsref-detections")
 
 
 @posix

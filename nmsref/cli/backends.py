@@ -40,7 +40,7 @@ def list_backends(json_path: shared.JsonPath = None) -> None:
     if json_path:
         document = {"format": "nmsref-backends", "version": 1, "backends": listing}
         write_text(json_path, json.dumps(document, indent=2) + "\n")
-    shared.console().print(table)
+    shared.console_beside(json_path).print(table)
 
 
 def warm_up(

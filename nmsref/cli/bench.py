@@ -72,6 +72,7 @@ def bench(
     inputs += [path for each in target or () for path in sources.of_target(each)]
     inputs += [path for each in cmd or () for path in sources.of_command(each)]
     protect(inputs, [json_path, html_path, markdown])
+    tensors.protect_siblings(paths, [json_path, html_path, markdown])
     earlier = _read_baseline(baseline) if baseline else None
 
     options: dict[str, Any] = {"conf_thres": conf, "iou_thres": iou, "layout": layout, "profile": profile, "nm": nm}
@@ -107,7 +108,7 @@ def bench(
             result["regressions"] = recommend.regressions(result, earlier)
     finally:  # Measurements are kept even if the baseline is not comparable, or the terminal's reader has left.
         try:
-            report.show(shared.console(), result)
+            report.show(shared.console_beside(json_path, html_path, markdown), result)
         finally:
             for path, render in [(json_path, _as_json), (html_path, html.bench_page), (markdown, report.markdown)]:
                 if path:

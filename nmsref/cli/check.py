@@ -216,6 +216,7 @@ def _check_reports(known_path: Path | None, update: bool, inputs: list[Path], ou
         protect(inputs, [known_path, *outputs])
     else:
         protect([*inputs, *filter(None, [known_path])], outputs)
+    tensors.protect_siblings(inputs, outputs)
     if known_path and known_path.exists():
         known.read(known_path)  # If it cannot be used, say so before the run.
 
@@ -235,7 +236,7 @@ def _finish(
             known.update(known_path, result, strict, partial)
         result["known_failures"] = known.compare(known_path, result, strict, partial)
     try:
-        terminal.show(shared.console(), result)
+        terminal.show(shared.console_beside(json_path, html_path, junit_path), result)
     finally:  # Whoever reads the terminal may have left, as `head` does.
         if json_path:
             write_text(json_path, json.dumps(result, indent=1, allow_nan=False) + "\n")

@@ -40,4 +40,6 @@ def export(
         "max_nms": max_nms,
     }
     exporting.export(path, model, output, shared.parse_shape(shape) if shape else None, **options)
-    shared.console().print(f"Wrote {path}. Its outputs are the detections, and the image of each.", soft_wrap=True)
+    shared.console_beside(path).print(
+        f"Wrote {path}. Its outputs are the detections, and the image of each.", soft_wrap=True
+    )

@@ -57,6 +57,7 @@ def run(
     paths = tensors.expand(paths or [tensors.SAMPLES / "astronaut.npz"])
     source = shared.source(key, shape, dtype, scale, zero_point, sigmoid)
     protect(paths, [out, json_path, plot])
+    tensors.protect_siblings(paths, [out, json_path, plot])
     if out:
         check_output(out)
 
@@ -71,7 +72,7 @@ def run(
     }
     variants: dict[str, Any] = {"overlap": overlap, "soft": soft, "sigma": sigma}
     variants["class_groups"] = group and [list(map(int, each.split(","))) for each in group]
-    console = shared.console()
+    console = shared.console_beside(out, json_path, plot)
     images: list[Image] = []
     candidates: list[Any] = []
     failures = 0

@@ -17,6 +17,7 @@ from nmsref.conformance.ports import PortError
 from nmsref.errors import BackendError
 from nmsref.io.tensors import Source
 from nmsref.io.text import printable
+from nmsref.io.writing import is_standard_output
 from nmsref.options import LAYOUTS, PROFILES
 
 USER_ERRORS = (ValueError, TypeError, OSError, BackendError, PortError)
@@ -75,6 +76,11 @@ def console(stderr: bool = False) -> Console:
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors="backslashreplace")
     return _Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def console_beside(*outputs: Path | None) -> Console:
+    """For a command's report. It makes way for an output that goes to `/dev/stdout`."""
+    return console(stderr=any(map(is_standard_output, outputs)))
 
 
 def complain(error: object) -> None:

@@ -343,6 +343,10 @@ def _variants(b: Builder) -> None:
     bar = (20.3, 95.4, 180.9, 106.1)
     turned = [row._replace(extras=(angle,)) for row, angle in zip(b.ranked([bar] * 3), (0.7, -0.7, 0.71), strict=True)]
     b.add("variants/rotated", 18, "upright bounds, or degrees", turned, role="scene", rotated=True, nm=1)
+    along = 25 * np.array([np.cos(0.7), np.sin(0.7)] * 2)
+    in_line = [row._replace(extras=(0.7,)) for row in b.ranked([bar, tuple(bar + along)])]
+    catches = "an angle that turns the other way, or from the other side"
+    b.add("variants/rotated-in-line", 18, catches, in_line, role="scene", rotated=True, nm=1)
     for method in ("gaussian", "linear"):
         rows = b.ranked([cell(0), shifted(cell(0), 0.52), cell(12), cell(13)])
         b.add(

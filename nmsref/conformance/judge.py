@@ -115,6 +115,9 @@ def _judge_pool(case: Case, pool: Pool, output: np.ndarray, precision: float) ->
     if FOREIGN in match.candidates:
         return _foreign(case, pool, output, int(np.argmax(match.candidates == FOREIGN)))
     judgement = _judge_kept(case, pool, match.candidates)
+    if judgement.verdict == "wrong" and match.guessed:
+        second_guess = _judge_kept(case, pool, match_rows(pool, output, precision, cut_down=True).candidates)
+        judgement = second_guess if second_guess.verdict == "valid" else judgement
     if judgement.verdict == "wrong":
         if match.guessed and judgement.rule == 10 and case.role == "scene":
             advice = "but the output is rounded too coarsely to tell candidates apart; save more digits to settle it"
@@ -239,7 +242,10 @@ def _foreign(case: Case, pool: Pool, output: np.ndarray, position: int) -> Judge
     nearest = np.flatnonzero(alike)[off[alike].argmin()]
     true, rows = known[nearest], (int(pool.rows[nearest]),)
     if not like_score[nearest]:
-        return Judgement("wrong", f"{shown} is row {rows[0]}, whose score is {true[4]:.6g}", 4, rows=rows)
+        why = f"{shown} is row {rows[0]}, whose score is {true[4]:.6g}"
+        if np.isclose(row[4], true[4].round(1)):
+            why += f"; a score needs {SCORE_DECIMALS} decimals"
+        return Judgement("wrong", why, 4, rows=rows)
     if near[nearest] and not extras_agree(row[None, 6:], true[None, 6:])[0]:
         return Judgement("wrong", f"{shown} is row {rows[0]}, but its extra columns differ", 4, rows=rows)
     why = f"{shown} has the score of row {rows[0]}, whose corners are {_listed(true[:4])}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,16 @@ _UNROUNDED = 1
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
+class Grade(IntEnum):
+    """How far a row is from a candidate."""
+
+    CLOSE = 0
+    """Within float error."""
+    ROUNDED = 1
+    """Within one step, or half a step for the score."""
+    FAR = 2
+
+
 class Match(NamedTuple):
     candidates: np.ndarray
     """For each row, its candidate, or `FOREIGN`."""
@@ -43,7 +54,7 @@ class Fits(NamedTuple):
     roundings: np.ndarray
     """As bits, those that explain the box."""
     grades: np.ndarray
-    """0: within float error. 1: within one step, or half a step for the score. 2: further."""
+    """Each is a `Grade`."""
 
     def take(self, index: np.ndarray) -> Fits:
         return Fits(*(field[index] for field in self))
@@ -89,8 +100,11 @@ def _stable_order(hashes: np.ndarray) -> np.ndarray:
     return order if np.diff(hashes[order]).all() else np.argsort(hashes, kind="stable")
 
 
-def match_rows(pool: Pool, output: np.ndarray, precision: float) -> Match:
-    """Match within float error, or failing that within one rounding of the whole output."""
+def match_rows(pool: Pool, output: np.ndarray, precision: float, cut_down: bool = False) -> Match:
+    """Match within float error, or failing that within one rounding of the whole output.
+
+    `cut_down` supposes that scores were not rounded to the nearest, so a better candidate may hide a whole step above.
+    """
     chosen = np.full(len(output), FOREIGN)
     roundings = possible_roundings(output[:, :4], precision)
     parts = list(_fits(pool, output, roundings))
@@ -101,12 +115,16 @@ def match_rows(pool: Pool, output: np.ndarray, precision: float) -> Match:
     fits = fits.take((fits.roundings & best) != 0)
 
     close = np.zeros(len(output), bool)
-    close[fits.rows[fits.grades == 0]] = True
+    close[fits.rows[fits.grades == Grade.CLOSE]] = True
     rounded = not close[fits.rows].all()
     alone = np.bincount(fits.rows)[fits.rows] == 1
     chosen[fits.rows[alone]] = fits.candidates[alone]
     open_fits = fits.take(~alone)
-    _choose(pool, open_fits, rounded, chosen)
+    # Where scores lie close together, a rounded one is within float error of some candidate's, by chance.
+    same_score = pool.scores[open_fits.candidates] == output[open_fits.rows, 4]
+    loosely = rounded or not np.isin(open_fits.rows, open_fits.rows[same_score]).all()
+    good_grade = Grade.ROUNDED if loosely else Grade.CLOSE
+    _choose(pool, open_fits, Grade.FAR if cut_down else good_grade, chosen)
     picked, others = (as_rows(pool.take(each)) for each in (chosen[open_fits.rows], open_fits.candidates))
     guessed = rounded and not np.array_equal(picked, others, equal_nan=True)
 
@@ -178,20 +196,24 @@ def _by_box(boxes: np.ndarray) -> Members:
 
 
 def _best_roundings(fits: Fits, row_count: int, rounding_count: int) -> int:
-    """As bits, those that explain the most rows."""
+    """As bits, those that explain every row that fits at all; or else the one that explains the most."""
     explained = np.zeros(row_count, np.int64)
     np.bitwise_or.at(explained, fits.rows, fits.roundings)
     counts = [np.count_nonzero(explained & (1 << bit)) for bit in range(rounding_count + 1)]
-    return sum(1 << bit for bit, count in enumerate(counts) if count == max(counts))
+    complete = [bit for bit, count in enumerate(counts) if count == np.count_nonzero(explained)]
+    return sum(1 << bit for bit in complete or [int(np.argmax(counts))])
 
 
-def _choose(pool: Pool, fits: Fits, rounded: bool, chosen: np.ndarray) -> None:
-    """Fill in `chosen` for rows that fit several candidates, with ones that no other row has taken."""
+def _choose(pool: Pool, fits: Fits, good_grade: Grade, chosen: np.ndarray) -> None:
+    """Fill in `chosen` for rows that fit several candidates, with ones that no other row has taken.
+
+    Grades up to `good_grade` count alike.
+    """
     if not len(fits.rows):
         return
     # Of rounded look-alikes, the best scored is the one that suppression would leave.
     alternatives = np.bincount(pool.units)[pool.units[fits.candidates]]
-    preferences = np.maximum(fits.grades, rounded), -pool.scores[fits.candidates], fits.grades, alternatives
+    preferences = np.maximum(fits.grades, good_grade), -pool.scores[fits.candidates], fits.grades, alternatives
     fits = fits.take(np.lexsort((fits.rows, *preferences, fits.candidates)[::-1]))
     rows, starts = np.unique(fits.rows, return_index=True)
     taken = np.zeros(pool.units.max() + 1, bool)

@@ -14,6 +14,8 @@ import numpy as np
 
 EPSILON = float(np.finfo(np.float32).eps)
 MOST_DECIMALS = 6
+SIGNIFICANT_DIGITS = (4, 5, 6)
+"""`%g` and C++ streams print 6. With more, the rounding is within float error."""
 REACH = 2
 """No rounding moves a corner by more steps than this."""
 HALF_PRECISION_STEPS = 1.5
@@ -39,14 +41,18 @@ class Rounding(NamedTuple):
 
 def possible_roundings(boxes: np.ndarray, precision: float, corners: bool = True) -> list[Rounding]:
     """What may have been done to `boxes`, going by their digits and by the step that the user declares."""
-    forms: list[Form] = [_each_value]
-    if corners:
-        forms += [_corner_and_size, partial(_centre_and_size, np.trunc), partial(_centre_and_size, np.round)]
+    centres: list[Form] = [partial(_centre_and_size, np.trunc), partial(_centre_and_size, np.round)]
+    forms = [_each_value, _corner_and_size, *centres] if corners else [_each_value]
     steps = sorted({_decimal_step(boxes, 0), precision} - {0.0})
     roundings = [Rounding(step, form) for step in steps for form in forms]
+    if corners and 1 not in steps and _decimal_step(2 * boxes, 0) == 1:  # A whole centre, and half of a whole size.
+        roundings += [Rounding(1.0, form) for form in centres]
     if _in_half_precision(boxes):
         step = float(_half_spacing(boxes).max(initial=_half_spacing(np.zeros(1))[0]))
         roundings.append(Rounding(step, partial(_half_precision, step)))
+    if digits := _significant_digits(boxes):
+        step = float(_last_digit(boxes, digits).max(initial=EPSILON))
+        roundings.append(Rounding(step, partial(_to_digits, step, digits)))
     return roundings
 
 
@@ -68,26 +74,48 @@ def is_shifted(step: float, true: np.ndarray, returned: np.ndarray, error: np.nd
 
 
 def rounding_step(values: np.ndarray, fewest_decimals: int) -> np.ndarray:
-    """How far rounding may have moved each of `values`: the decimal step that all lie on, or float16's."""
+    """How far rounding may have moved each of `values`, going by the digits that all of them have."""
     steps = np.full(values.shape, _decimal_step(values, fewest_decimals))
+    if digits := _significant_digits(values):
+        steps = np.maximum(steps, _last_digit(values, digits))
     return np.maximum(steps, _half_spacing(values)) if _in_half_precision(values) else steps
+
+
+def _all(test: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> bool:
+    """Whether every finite value passes. The first few settle it for most outputs, which may have millions."""
+    return all(test(some[np.isfinite(some)]).all() for some in (values[:100], values))
+
+
+def _is_multiple(values: np.ndarray, step: np.ndarray | float) -> np.ndarray:
+    return np.abs(values - np.round(values / step) * step) <= EPSILON * np.abs(values)
 
 
 def _decimal_step(values: np.ndarray, fewest_decimals: int) -> float:
     """The largest power of ten that all of `values` are multiples of, or 0."""
-    finite = values[np.isfinite(values)]
+    steps = (10.0**-decimals for decimals in range(fewest_decimals, MOST_DECIMALS + 1))
+    return next((step for step in steps if _all(partial(_is_multiple, step=step), values)), 0.0)
 
-    def have(decimals: int, some: np.ndarray) -> bool:
-        return bool((np.abs(some - some.round(decimals)) <= EPSILON * np.abs(some)).all())
 
-    for decimals in range(fewest_decimals, MOST_DECIMALS + 1):
-        if have(decimals, finite[:100]) and have(decimals, finite):
-            return 10.0**-decimals
-    return 0.0
+def _significant_digits(values: np.ndarray) -> int | None:
+    def suffice(digits: int) -> bool:
+        return _all(lambda some: (some == 0) | _is_multiple(some, _last_digit(some, digits)), values)
+
+    return next(filter(suffice, SIGNIFICANT_DIGITS), None)
+
+
+def _last_digit(values: np.ndarray, digits: int) -> np.ndarray:
+    """What the last of this many significant digits is worth in each value."""
+    return np.nan_to_num(10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - digits), posinf=0)
 
 
 def _in_half_precision(values: np.ndarray) -> bool:
-    return all(((some.astype(np.float16) == some) | np.isnan(some)).all() for some in (values[:100], values))
+    """Whether they are float16 values, or the shortest decimals for them, which NumPy and pandas print."""
+
+    def is_printed(some: np.ndarray) -> np.ndarray:
+        distinct = np.unique(some.astype(np.float32))
+        return distinct.astype(np.float16).astype(str).astype(np.float32) == distinct
+
+    return _all(lambda some: some.astype(np.float16) == some, values) or _all(is_printed, values)
 
 
 def _half_spacing(values: np.ndarray) -> np.ndarray:
@@ -127,3 +155,7 @@ def _half_precision(step: float, true: np.ndarray, returned: np.ndarray, error: 
     largest = np.maximum(largest, np.abs(true[:, 2:] - true[:, :2]))
     own_step = np.tile(_half_spacing(largest * step), 2) / step
     return np.abs(returned - true) <= HALF_PRECISION_STEPS * own_step + error
+
+
+def _to_digits(step: float, digits: int, true: np.ndarray, returned: np.ndarray, error: np.ndarray) -> np.ndarray:
+    return np.abs(returned - true) <= _last_digit(true * step, digits) / step / 2 + error

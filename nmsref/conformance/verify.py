@@ -75,7 +75,7 @@ def _saved_pairs(
             if folder:
                 found = folder.results_for(path, name == path.stem, len(images), width)
             else:
-                found = read_all().images(path, len(images), alone=len(names) == 1)
+                found = read_all().images(path, len(images), names)
         except (ValueError, OSError) as error:
             if not inputs.is_dir():
                 raise

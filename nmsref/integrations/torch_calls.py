@@ -27,7 +27,11 @@ _COMMON_FIELDS = ("boxes", "scores", "classes", "rows")
 
 def on_boxes(name: str, inputs: list[Any], **settings: Any) -> Any:
     """`nms` or one of its relatives."""
-    tensors = [each if isinstance(each, torch.Tensor) else torch.as_tensor(np.asarray(each)) for each in inputs]
+    boxes, scores, *classes = inputs
+    floats = [torch.tensor(each, dtype=torch.float64) if isinstance(each, list) else each for each in (boxes, scores)]
+    tensors = [
+        each if isinstance(each, torch.Tensor) else torch.as_tensor(np.asarray(each)) for each in floats + classes
+    ]
     return getattr(torch.ops.nmsref, name)(*tensors, *encode(settings))
 
 

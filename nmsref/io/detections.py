@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import csv
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -43,18 +43,23 @@ class Saved(NamedTuple):
     omits_empty: bool = False
     """An image with no detections leaves no trace, as in a CSV."""
 
-    def images(self, source: Path, count: int, alone: bool = True) -> list[np.ndarray] | None:
+    def images(self, source: Path, count: int, inputs: Collection[Path]) -> list[np.ndarray] | None:
         """The float64 rows for each of the `count` images of `source`, or None if there are no results for it.
 
-        `alone` says that no other input is looked for here, so the one name in the file need not be its own.
+        `inputs` are all that are looked for here. If there is one, and one name in the file, the two need not agree.
         """
         by_path = [name for name in self.files if Path(_unicode(name)) == Path(_unicode(source))]
         by_name = [name for name in self.files if _unicode(Path(name).name) == _unicode(source.name)]
-        names = by_path or by_name or (list(self.files) if alone and len(self.files) == 1 else [])
+        names = by_path or by_name or (list(self.files) if len(inputs) == len(self.files) == 1 else [])
         if len(names) > 1:
             raise ValueError(f"{self.path} has results for both {names[0]} and {names[1]}; name the input as it does")
-        if not names and not self.omits_empty:
-            return None
+        if not names:
+            known = {_unicode(path.name) for path in inputs}
+            strangers = [name for name in self.files if name and _unicode(Path(name).name) not in known]
+            if strangers:
+                raise ValueError(f"{self.path} has no results for {source}, but has some for {strangers[0]}")
+            if not self.omits_empty:
+                return None
         found = self.files[names[0]] if names else {}
         saved = max(found, default=-1) + 1
         if saved > count or (len(found) < count and not self.omits_empty):

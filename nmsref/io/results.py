@@ -32,7 +32,7 @@ class ResultFolder:
                 wanted = f"{source.name}{paths[0].suffix}"
                 raise ValueError(f"{paths[0]} could be for {source} or for its namesake; call it {wanted}")
             paths = alike
-        return agreed(paths, width, lambda saved: saved.images(source, count))
+        return agreed(paths, width, lambda saved: saved.images(source, count, [source]))
 
 
 def agreed(

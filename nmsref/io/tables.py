@@ -7,7 +7,7 @@ import re
 from array import array
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -25,7 +25,7 @@ _DELIMITERS = ";\t, "
 _SAMPLE_LINES, _SAMPLE_LENGTH = 20, 2000
 _SPREADSHEET_ERROR = re.compile(r"#[^\s,;#a-z]+([\s,;]|$)")
 _LONE_DECIMAL_COMMA = re.compile(r"(?<!\S)([-+]?\d+),(?=\d+([eE][-+]?\d+)?(\s|$))")
-_INDEX_NAME = re.compile(r"|unnamed: ?0|(row|index|idx|id|anchor)([ _]?(id|no|number|index))?")
+_INDEX_NAME = re.compile(r"|unnamed: ?0(\.\d+)?|(row|index|idx|id|anchor)([ _]?(id|no|number|index))?")
 _FIRST_BOX_NAME = re.compile(r"c?x[01]?|left|x[ _]?(c|min|cent(er|re))|(cent(er|re)|min)[ _]?x")
 _COUNTED_ROWS = 10
 """A first column that counts this many rows is unlikely to be a coordinate."""
@@ -48,7 +48,7 @@ def read_table(path: Path, dtype: type[np.floating] = np.float32) -> Table:
             if not _is_heading(cells):
                 others = (row for row in rows if not _is_comment(row[1][0]))
                 values = _numbers(chain([(line, cells)], others), dtype)
-                return Table(values[:, 1:] if _has_index(headings, values) else values)
+                return Table(_without_index(headings, values))
             headings.append(cells)
     if sum(not _is_comment(cells[0]) for cells in headings) > 1:
         raise ValueError("it has text, but no row of numbers")
@@ -106,7 +106,7 @@ def _is_heading(cells: list[str]) -> bool:
     names = {cell for cell in cells[:4] if cell[:1].isalpha() and not _is_number(cell)}
     if 2 * len(names) >= len(cells[:4]) or _is_comment(cells[0]):
         return True
-    return _are_default_names(cells if _is_number(cells[0]) else cells[1:])
+    return _are_default_names(list(dropwhile(lambda cell: not _is_number(cell), cells)))
 
 
 def _are_default_names(cells: list[str]) -> bool:
@@ -153,24 +153,27 @@ def _numbers(rows: Iterator[tuple[int, list[str]]], dtype: type[np.floating], wi
     return np.frombuffer(values, dtype).reshape(-1 if values else 0, width)
 
 
-def _has_index(headings: list[list[str]], values: np.ndarray) -> bool:
-    """Whether the first column numbers the rows, as pandas, R and spreadsheets add."""
-    first, width = values[:, 0], values.shape[1]
-    if width == 1:
-        return False
+def _without_index(headings: list[list[str]], values: np.ndarray) -> np.ndarray:
+    """Drop the columns that number the rows. pandas, R and spreadsheets add one, on each save."""
+    width = values.shape[1]
     # NumPy starts its header with "# ", which is a cell of its own if spaces separate them.
     headers = [cells[-width:] for cells in headings if len(cells) == width or cells[:-width] == ["#"]]
-    if headers:
-        name, *others = (cell.lstrip("#").strip().lower() for cell in headers[-1])
-        if _FIRST_BOX_NAME.fullmatch(name) or name == "0":
-            return False
-        if _INDEX_NAME.fullmatch(name) or _are_default_names(others):
-            return True
-        rises = len(first) > 1 and (first == first.round()).all() and (np.diff(first) > 0).all()
-        if _FIRST_BOX_NAME.fullmatch(others[0]) and rises:
-            return True
-        if any(map(_FIRST_BOX_NAME.fullmatch, others[:3])):
-            raise ValueError(f"its first column is {name[:40]!r}, but only an index may come before the box")
-    if len(first) >= _COUNTED_ROWS and first[0] in (0, 1) and (np.diff(first) == 1).all():
+    names = [cell.lstrip("#").strip().lower() for cell in headers[-1]] if headers else []
+    while len(names) > 1 and _is_index(names, values[:, 0]):
+        names, values = names[1:], values[:, 1:]
+
+    first, is_data = values[:, 0], values.shape[1] == 1 or (names and _FIRST_BOX_NAME.fullmatch(names[0]))
+    if not is_data and any(map(_FIRST_BOX_NAME.fullmatch, names[1:4])):
+        raise ValueError(f"its first column is {names[0][:40]!r}, but only an index may come before the box")
+    if not is_data and len(first) >= _COUNTED_ROWS and first[0] in (0, 1) and (np.diff(first) == 1).all():
         raise ValueError("its first column counts the rows; in a header, call it 'index', or 'cx' if it is data")
-    return False
+    return values
+
+
+def _is_index(names: list[str], first: np.ndarray) -> bool:
+    if _FIRST_BOX_NAME.fullmatch(names[0]):
+        return False
+    if _INDEX_NAME.fullmatch(names[0]) or _are_default_names(names[1:]):
+        return True
+    rises = len(first) > 1 and (first == first.round()).all() and (np.diff(first) > 0).all()
+    return bool(rises and _FIRST_BOX_NAME.fullmatch(names[1]))

@@ -67,6 +67,25 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(each for each in known if not each.name.startswith(".") and not each.is_dir())
 
 
+def protect_siblings(inputs: Sequence[Path], outputs: Sequence[Path | None]) -> None:
+    """Refuse an output that is a tensor like the inputs. `--json *.npy` makes the first one the output."""
+    suffixes = {path.suffix.lower() for path in inputs}
+    for output in filter(None, outputs):
+        if output.suffix.lower() in suffixes and output.is_file() and _holds_a_tensor(output):
+            raise ValueError(f"{output} holds a tensor, which would be lost; choose another name for the output")
+
+
+def _holds_a_tensor(path: Path) -> bool:
+    if path.suffix.lower() not in (".npz", ".json", *TEXT_SUFFIXES):  # No output has any other format's ending.
+        return path.suffix.lower() in _READERS
+    try:
+        tensors = open_tensors(path)
+        is_detections = "images" in tensors
+        return not is_detections and all(read().size > 1 for read in tensors.values()) and bool(tensors)
+    except (ValueError, TypeError):
+        return False
+
+
 def read_prediction(path: Path, source: Source = Source(), **head: Any) -> np.ndarray:  # noqa: B008 - it is immutable
     """The floating-point model output in a file, with its batch axis. `head` is `layout`, `nm` and the like."""
     try:

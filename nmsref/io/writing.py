@@ -12,21 +12,54 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+_SOURCE_SUFFIXES = (
+    ".py",
+    ".c",
+    ".h",
+    ".cc",
+    ".cpp",
+    ".hpp",
+    ".cu",
+    ".js",
+    ".mjs",
+    ".ts",
+    ".rs",
+    ".go",
+    ".java",
+    ".cs",
+    ".sh",
+)
+_PROGRAM_STARTS = (b"#!", b"\x7fELF", b"MZ\x90", b"\xcf\xfa\xed\xfe")
+"""Of scripts, and of programs for Linux, Windows and macOS."""
+
 
 def protect(inputs: Iterable[Path], outputs: Iterable[Path | None]) -> None:
     """Refuse, before any work is done, outputs that would be lost or would replace an input."""
-    read = {_identity(path): path for path in inputs}
+    read = set(map(_identity, inputs))
     written = set()
     for output in filter(None, outputs):
         if output.is_dir():
             raise ValueError(f"{output} is a folder; name a file for the output")
-        if _is_stream(output) and _identity(output) not in read:
-            continue
         if _identity(output) in read:
             raise ValueError(f"{output} is also an input; choose another name for the output")
+        if _is_stream(output):
+            continue
+        if _is_program(output):  # A port may use more files than it names.
+            raise ValueError(f"{output} is a program or its source; choose another name for the output")
         if _identity(output) in written:
             raise ValueError(f"{output} is named for two outputs; give each its own file")
         written.add(_identity(output))
+
+
+def _is_program(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return path.suffix.lower() in _SOURCE_SUFFIXES or stream.read(4).startswith(_PROGRAM_STARTS)
+
+
+def is_standard_output(path: Path | None) -> bool:
+    return path is not None and _own_descriptor(path) == 1
 
 
 def _identity(path: Path) -> object:
