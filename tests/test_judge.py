@@ -222,7 +222,13 @@ def test_rounded_and_then_moved_is_wrong(moved, decimals, precision):
 
 @pytest.mark.parametrize(
     ("box", "moved", "wanted"),
-    [((10, 10, 50, 50), 1, "wrong"), ((10, 20, 50, 80), -1, "wrong"), ((10, 20, 50, 80), [0, -1, 0, 0], "valid")],
+    [
+        ((10, 10, 50, 50), 1, "wrong"),
+        ((10, 20, 50, 80), -1, "wrong"),
+        ((10, 20, 50, 80), [0, -1, 0, 0], "valid"),
+        ((-5, -10, 35, 60), 1, "valid"),  # A corner from (int)(x + 0.5), and its size.
+        ((100, 120, 201, 221), -1, "valid"),  # A whole centre, less half an odd size.
+    ],
 )
 def test_whole_corners_moved_by_one(box, moved, wanted):
     """One may have been computed as 19.999998 and cut down, but not all four."""
@@ -289,6 +295,12 @@ def test_a_case_shows_which_way_boxes_turn(change):
     [case] = [each for each in VARIANTS if each.id == "variants/rotated-in-line"]
     boxes, scores = case.table[0, :2, [0, 1, 2, 3, -1]].T, case.table[0, :2, 4]
     assert [len(nmsref.nms_rotated(each, scores, 0.45)) for each in (boxes, change(boxes))] == [1, 2]
+
+
+def test_look_alikes_that_were_paired_badly_are_not_called_repeats():
+    builder = Builder(Setup(iou_thres=1.0))
+    builder.add("test", 10, "", [Row((10.6, 10, 30, 30), 0.9), Row((9.6, 10, 30, 30), 0.9)], role="scene")
+    assert verdict(builder.cases[0], [[10, 10, 30, 30, 0.9, 0], [11, 10, 30, 30, 0.9, 0]]) != "wrong"
 
 
 def test_a_declared_step_need_not_start_at_zero():

@@ -123,6 +123,7 @@ def test_quantised_values_and_logits(command):
         ("missing.csv", text("NA," * 7 + "NA\n" + CSV), "line 1 has 'NA'"),
         ("bare-index.csv", indexed("", range(40)), "counts the rows"),
         ("frame.csv", indexed("frame,cx,cy,w,h,o,a,b,c", [7] * 40), "first column is 'frame'"),
+        ("labels.txt", text("2 0.5 0.5 0.1 0.2 0.9\n0 0.3 0.5 0.1 0.2 0.8\n"), "label format"),
         ("words.txt", text("x=1 y=2 w=3 h=4\n" * 2), "no row of numbers"),
         ("results.csv", text("file,image,row,a,b,c,d,e,f\nx,0,0,1,1,1,1,1,1"), "holds detections"),
         ("first-thousands.csv", text('"1,234.5","1,234.5",1,1,1,1\n1,1,1,1,1,1\n'), "thousands separators"),

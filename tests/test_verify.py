@@ -151,6 +151,12 @@ def test_inputs_that_share_a_stem(command, folders):
     assert verdicts() == {"data/a.npy": "wrong", "data/a.npz": "exact"}
 
 
+def test_json_in_another_form_names_the_cause(command):
+    np.save("head.npy", HEAD)
+    Path("coco.json").write_text('[{"bbox": [1, 2, 3, 4], "score": 0.9}]')
+    assert "an object for each detection" in command("verify", "head.npy", "coco.json").err
+
+
 def test_boxes_of_zeros_are_no_pass(command):
     head = HEAD.copy()
     head[..., :4] /= 1000

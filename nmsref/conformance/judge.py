@@ -119,7 +119,7 @@ def _judge_pool(case: Case, pool: Pool, output: np.ndarray, precision: float) ->
         second_guess = _judge_kept(case, pool, match_rows(pool, output, precision, cut_down=True).candidates)
         judgement = second_guess if second_guess.verdict == "valid" else judgement
     if judgement.verdict == "wrong":
-        if match.guessed and judgement.rule == 10 and case.role == "scene":
+        if match.guessed and judgement.rule in (6, 10) and case.role == "scene":
             advice = "but the output is rounded too coarsely to tell candidates apart; save more digits to settle it"
             return judgement._replace(verdict="inconclusive", why=f"{judgement.why}; {advice}")
         return judgement
@@ -273,7 +273,7 @@ def _judge_by_equality(case: Case, image: int, output: np.ndarray, precision: fl
     close_boxes = np.abs(boxes - true_boxes).max(axis=1) <= error
     readings = [close_boxes]
     for rounding in possible_roundings(output[:, :4], precision, corners=not options.rotated):
-        if not close_boxes.all() and not is_shifted(rounding.step, true_boxes, boxes, error):
+        if not close_boxes.all() and not is_shifted([rounding], true_boxes, boxes, error):
             readings.append(rounding.explains(true_boxes, boxes, error))
     score_error = (COMPUTED_ERROR if options.soft else FLOAT_ERROR) * magnitudes(wanted[:, 4:5])
     score_off = np.abs(comparable(output[:, 4]) - comparable(wanted[:, 4])) - score_error

@@ -130,11 +130,11 @@ def match_rows(pool: Pool, output: np.ndarray, precision: float, cut_down: bool 
 
     if best & _UNROUNDED:
         return Match(chosen, rounded, guessed)
-    step = min(each.step for bit, each in enumerate(roundings, 1) if best >> bit & 1)
+    fitting = [each for bit, each in enumerate(roundings, 1) if best >> bit & 1]
     boxes = output[:, :4]
-    if FOREIGN not in chosen and is_shifted(step, pool.boxes[chosen], boxes, FLOAT_ERROR * magnitudes(boxes)):
+    if FOREIGN not in chosen and is_shifted(fitting, pool.boxes[chosen], boxes, FLOAT_ERROR * magnitudes(boxes)):
         chosen[:] = FOREIGN
-    return Match(chosen, rounded, guessed, step)
+    return Match(chosen, rounded, guessed, min(each.step for each in fitting))
 
 
 def magnitudes(rows: np.ndarray) -> np.ndarray:

@@ -62,13 +62,16 @@ def hides(step: float, boxes: np.ndarray) -> bool:
     return bool(np.median(longer_sides) < STEPS_PER_BOX * step or np.abs(boxes).max() < STEPS_PER_PICTURE * step)
 
 
-def is_shifted(step: float, true: np.ndarray, returned: np.ndarray, error: np.ndarray) -> bool:
-    """Whether every value is off by one whole step.
+def is_shifted(roundings: list[Rounding], true: np.ndarray, returned: np.ndarray, error: np.ndarray) -> bool:
+    """Whether every value is off by one whole step, which `roundings` explain only with the help of float error.
 
-    Float error can leave a whole number just under itself, to be cut down by a step. It does not do so to many.
+    That can leave a whole number just under itself, to be cut down by a step. It does not do so to many.
     """
+    step = min(each.step for each in roundings)
     whole_step = np.abs(np.abs(returned - true) - step) <= error[:, None]
     if step <= 2 * error.max() or not whole_step.all():
+        return False
+    if any(each.explains(true, returned, np.zeros(len(true))).all() for each in roundings):
         return False
     return bool((returned > true).all()) or len(np.unique(true)) >= UNLIKELY_CUTS
 
@@ -124,18 +127,18 @@ def _half_spacing(values: np.ndarray) -> np.ndarray:
 
 def _each_value(true: np.ndarray, returned: np.ndarray, error: np.ndarray) -> np.ndarray:
     """Each is rounded up or down."""
-    return (np.abs(returned - true) <= 1 + error) | _cut_or_rounded(true, returned, error)
+    return (np.abs(returned - true) < 1 + error) | _cut_or_rounded(true, returned, error)
 
 
 def _corner_and_size(true: np.ndarray, returned: np.ndarray, error: np.ndarray) -> np.ndarray:
     """The far corner is a rounded corner plus a rounded size, as in OpenCV's `Rect`."""
     true_size, returned_size = true[:, 2:] - true[:, :2], returned[:, 2:] - returned[:, :2]
-    return _cut_or_rounded(true[:, :2], returned[:, :2], error) & (np.abs(returned_size - true_size) <= 1 + error)
+    return _cut_or_rounded(true[:, :2], returned[:, :2], error) & (np.abs(returned_size - true_size) < 1 + error)
 
 
 def _cut_or_rounded(true: np.ndarray, returned: np.ndarray, error: np.ndarray) -> np.ndarray:
     most_added = np.where(true < 0, 1.5, 0.5)  # `(int)(x + 0.5)` moves a negative number that far.
-    return (true - 1 - error <= returned) & (returned <= true + most_added + error)
+    return (true - 1 - error < returned) & (returned <= true + most_added + error)
 
 
 def _centre_and_size(

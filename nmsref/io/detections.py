@@ -97,6 +97,8 @@ def _read(path: Path) -> Saved:
             if all("file" in each for each in entries):
                 return _by_file(path, [(each["file"], each["image"], each["detections"]) for each in entries])
             return _unnamed(path, [each["detections"] for each in entries])
+        if document and isinstance(document[0], dict):
+            raise ValueError("it has an object for each detection, not a list")
         is_batch = document and isinstance(document[0], list) and np.ndim(document[0][:1] or [[]]) == 2
         return _unnamed(path, document if is_batch else [document])
 

@@ -51,7 +51,7 @@ def read_table(path: Path, dtype: type[np.floating] = np.float32) -> Table:
                 return Table(_without_index(headings, values))
             headings.append(cells)
     if sum(not _is_comment(cells[0]) for cells in headings) > 1:
-        raise ValueError("it has text, but no row of numbers")
+        raise ValueError(f"it has no row of numbers; the last starts with {headings[-1][0][:40]!r}")
     return Table(np.empty((0, 0), dtype))
 
 
@@ -167,7 +167,15 @@ def _without_index(headings: list[list[str]], values: np.ndarray) -> np.ndarray:
         raise ValueError(f"its first column is {names[0][:40]!r}, but only an index may come before the box")
     if not is_data and len(first) >= _COUNTED_ROWS and first[0] in (0, 1) and (np.diff(first) == 1).all():
         raise ValueError("its first column counts the rows; in a header, call it 'index', or 'cx' if it is data")
+    if not is_data and values.shape[1] == 6 and _are_yolo_labels(values):
+        raise ValueError("it looks like YOLO's label format, with the class first and coordinates from 0 to 1")
     return values
+
+
+def _are_yolo_labels(values: np.ndarray) -> bool:
+    """Rows of class, cx, cy, w, h, score."""
+    whole = values == values.round()
+    return bool(whole[:, 0].all() and not whole[:, 5].all() and ((values[:, 1:] >= 0) & (values[:, 1:] <= 1)).all())
 
 
 def _is_index(names: list[str], first: np.ndarray) -> bool:
