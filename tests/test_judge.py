@@ -298,9 +298,10 @@ def test_a_case_shows_which_way_boxes_turn(change):
 
 
 def test_look_alikes_that_were_paired_badly_are_not_called_repeats():
-    builder = Builder(Setup(iou_thres=1.0))
-    builder.add("test", 10, "", [Row((10.6, 10, 30, 30), 0.9), Row((9.6, 10, 30, 30), 0.9)], role="scene")
-    assert verdict(builder.cases[0], [[10, 10, 30, 30, 0.9, 0], [11, 10, 30, 30, 0.9, 0]]) != "wrong"
+    builder, boxes = Builder(Setup()), np.array([[1.5, -1, 2.5, 0.5], [2.25, 0.75, 3.25, 2.25], [2.5, 0.75, 2.75, 1.5]])
+    builder.add("test", 10, "", [Row(box, 0.9, objectness=1) for box in boxes], role="scene")
+    rows = np.hstack([WHOLE_PIXELS["rect"](boxes), [[0.9, 0]] * 3])
+    assert verdict(builder.cases[0], rows) in ("valid", "inconclusive")
 
 
 def test_a_declared_step_need_not_start_at_zero():
