@@ -199,7 +199,7 @@ def floods():
     rows = []
     for name, head, options in [
         ("scattered", scattered, {}),
-        ("scattered, `ultralytics` profile", scattered, {"profile": "ultralytics"}),
+        ("scattered, ultralytics profile", scattered, {"profile": "ultralytics"}),
         ("all on one spot, agnostic", piled, {"agnostic": True}),
     ]:
         call = partial(nmsref.non_max_suppression, head, 0.0, multi_label=True, max_det=300, layout="yolov8", **options)

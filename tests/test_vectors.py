@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -84,6 +85,13 @@ def test_vectors_leave_other_files_alone(command, manifest):
 def test_vectors_can_be_written_again(command):
     assert [command("vectors", "my cases", "--max-rows", 16).status for _ in range(2)] == [0, 0]
     assert "nmsref verify 'my cases' RESULTS" in command("vectors", "my cases", "--header").out
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/stdin")
+def test_a_log_may_come_through_a_pipe():
+    words = [sys.executable, "-m", "nmsref", "verify", STORED / "vectors-1", "/dev/stdin"]
+    out = subprocess.run(words, input="nmsref basic--apart end\n", capture_output=True, text=True).stdout
+    assert "is missing" in out
 
 
 def test_a_picture_beside_a_result_is_passed_over(command):

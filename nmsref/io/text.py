@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from pathlib import Path
@@ -19,6 +20,5 @@ def printable(text: object) -> str:
 
 def open_text(path: Path) -> TextIO:
     """A UTF-8, UTF-16 or UTF-32 file. Other bytes are kept as they are in file names."""
-    with path.open("rb") as stream:
-        encoding = json.detect_encoding(stream.read(4))
-    return path.open(encoding=encoding, errors="surrogateescape")
+    stream = path.open("rb")  # Only once, since it may be a pipe.
+    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), errors="surrogateescape")
