@@ -82,7 +82,7 @@ class Family:
                 process = psutil.Process(pid)
                 if process.create_time() >= our_start and process not in members and self._shows_a_sign(process):
                     members.update([process, *process.children(recursive=True)])
-        return sorted(members, key=psutil.Process.create_time)
+        return sorted(members, key=lambda each: (each.create_time(), each.pid))  # Times are only to 10 ms.
 
     def _shows_a_sign(self, process: psutil.Process) -> bool:
         return (
