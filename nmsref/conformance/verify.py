@@ -16,7 +16,7 @@ from nmsref.conformance.probes import Outcome
 from nmsref.conformance.results import summarise
 from nmsref.conformance.witnesses import witnesses
 from nmsref.io import tensors
-from nmsref.io.detections import read_detections
+from nmsref.io.detections import base_name, read_detections
 from nmsref.io.results import ResultFolder
 
 
@@ -66,6 +66,7 @@ def _saved_pairs(
 ) -> tuple[list[Case], dict[str, Answer]]:
     names, width = user_data.short_names(tensors.expand([inputs])), 6 + request.nm
     folder = ResultFolder(outputs) if outputs.is_dir() else None
+    base_names = set(map(base_name, names))
     read_all = cache(lambda: read_detections(outputs, width))
     cases: list[Case] = []
     answers: dict[str, Answer] = {}
@@ -75,7 +76,7 @@ def _saved_pairs(
             if folder:
                 found = folder.results_for(path, name == path.stem, len(images), width)
             else:
-                found = read_all().images(path, len(images), names)
+                found = read_all().images(path, len(images), base_names)
         except (ValueError, OSError) as error:
             if not inputs.is_dir():
                 raise

@@ -5,7 +5,9 @@ from __future__ import annotations
 import codecs
 import csv
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -34,7 +36,8 @@ class Image(NamedTuple):
         return ["cx", "cy", "w", "h", *COLUMNS[4:], *extras[:-1], "angle"] if self.rotated else [*COLUMNS, *extras]
 
 
-class Saved(NamedTuple):
+@dataclass(frozen=True)
+class Saved:
     """The results in one file."""
 
     path: Path
@@ -43,19 +46,26 @@ class Saved(NamedTuple):
     omits_empty: bool = False
     """An image with no detections leaves no trace, as in a CSV."""
 
-    def images(self, source: Path, count: int, inputs: Collection[Path]) -> list[np.ndarray] | None:
+    @cached_property
+    def _by_base_name(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name in self.files:
+            found.setdefault(base_name(Path(name)), []).append(name)
+        return found
+
+    def images(self, source: Path, count: int, inputs: Set[str]) -> list[np.ndarray] | None:
         """The float64 rows for each of the `count` images of `source`, or None if there are no results for it.
 
-        `inputs` are all that are looked for here. If there is one, and one name in the file, the two need not agree.
+        `inputs` has the `base_name` of all that are looked for here. If there is one, and one name in the file, the
+        two need not agree.
         """
-        by_path = [name for name in self.files if Path(_unicode(name)) == Path(_unicode(source))]
-        by_name = [name for name in self.files if _unicode(Path(name).name) == _unicode(source.name)]
+        by_name = self._by_base_name.get(base_name(source), [])
+        by_path = [name for name in by_name if Path(_unicode(name)) == Path(_unicode(source))]
         names = by_path or by_name or (list(self.files) if len(inputs) == len(self.files) == 1 else [])
         if len(names) > 1:
             raise ValueError(f"{self.path} has results for both {names[0]} and {names[1]}; name the input as it does")
         if not names:
-            known = {_unicode(path.name) for path in inputs}
-            strangers = [name for name in self.files if name and _unicode(Path(name).name) not in known]
+            strangers = [paths[0] for name, paths in self._by_base_name.items() if name and name not in inputs]
             if strangers:
                 raise ValueError(f"{self.path} has no results for {source}, but has some for {strangers[0]}")
             if not self.omits_empty:
@@ -83,7 +93,7 @@ def read_detections(path: Path, width: int) -> Saved:
     except (ValueError, KeyError, TypeError) as error:
         expected = "indices" if width == 1 else f"rows of {width} numbers, {', '.join(COLUMNS)}"
         raise ValueError(f"{path}: expected {expected} ({error})") from error
-    return saved._replace(files=files)
+    return replace(saved, files=files)
 
 
 def _read(path: Path) -> Saved:
@@ -113,7 +123,7 @@ def _read(path: Path) -> Saved:
             for name, rows in files.items()
             for number in np.unique(values[rows, 0])
         ]
-        return _by_file(path, entries)._replace(omits_empty=True)
+        return replace(_by_file(path, entries), omits_empty=True)
 
     stored = tensors.open_tensors(path, tensors.Source(shape=(1, 1, 1)))  # With a shape, any other suffix is raw.
     if "version" in stored and "images" in stored:
@@ -160,6 +170,11 @@ def write_detections(path: Path, images: Sequence[Image], suffix: str | None = N
     """Save in the format that `suffix`, or else the path's own, names."""
     with writing(path) as stream:
         _WRITERS[suffix or path.suffix.lower()](stream, [each._replace(file=_unicode(each.file)) for each in images])
+
+
+def base_name(path: Path) -> str:
+    """A file's name without its folder, as the saved formats spell it."""
+    return _unicode(path.name)
 
 
 def _unicode(name: object) -> str:

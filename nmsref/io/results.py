@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from nmsref.io import tensors
-from nmsref.io.detections import Saved, read_detections
+from nmsref.io.detections import Saved, base_name, read_detections
 
 
 class ResultFolder:
@@ -32,7 +32,7 @@ class ResultFolder:
                 wanted = f"{source.name}{paths[0].suffix}"
                 raise ValueError(f"{paths[0]} could be for {source} or for its namesake; call it {wanted}")
             paths = alike
-        return agreed(paths, width, lambda saved: saved.images(source, count, [source]))
+        return agreed(paths, width, lambda saved: saved.images(source, count, {base_name(source)}))
 
 
 def agreed(
