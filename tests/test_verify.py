@@ -151,6 +151,18 @@ def test_inputs_that_share_a_stem(command, folders):
     assert verdicts() == {"data/a.npy": "wrong", "data/a.npz": "exact"}
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/fd")
+def test_a_list_of_known_failures_may_come_through_a_pipe(command):
+    np.save("head.npy", HEAD)
+    np.save("out.npy", right(HEAD)[1:])
+    reader, writer = os.pipe()
+    os.write(writer, b"data/head\n")
+    os.close(writer)
+    status = command("verify", "head.npy", "out.npy", "--known", f"/dev/fd/{reader}").status
+    os.close(reader)
+    assert status == 0
+
+
 def test_json_in_another_form_names_the_cause(command):
     np.save("head.npy", HEAD)
     Path("coco.json").write_text('[{"bbox": [1, 2, 3, 4], "score": 0.9}]')

@@ -217,7 +217,7 @@ def _check_reports(known_path: Path | None, update: bool, inputs: list[Path], ou
     else:
         protect([*inputs, *filter(None, [known_path])], outputs)
     tensors.protect_siblings(inputs, outputs)
-    if known_path and known_path.exists():
+    if known_path and known_path.is_file():  # A pipe can be read only once.
         known.read(known_path)  # If it cannot be used, say so before the run.
 
 
