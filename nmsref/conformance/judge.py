@@ -272,9 +272,10 @@ def _judge_by_equality(case: Case, image: int, output: np.ndarray, precision: fl
     error = (COMPUTED_ERROR if options.merge else FLOAT_ERROR) * magnitudes(wanted[:, :4])
     close_boxes = np.abs(boxes - true_boxes).max(axis=1) <= error
     readings = [close_boxes]
-    for rounding in possible_roundings(output[:, :4], precision, corners=not options.rotated):
-        if not close_boxes.all() and not is_shifted([rounding], true_boxes, boxes, error):
-            readings.append(rounding.explains(true_boxes, boxes, error))
+    if not close_boxes.all():
+        for rounding in possible_roundings(output[:, :4], precision, corners=not options.rotated):
+            if not is_shifted([rounding], true_boxes, boxes, error):
+                readings.append(rounding.explains(true_boxes, boxes, error))
     score_error = (COMPUTED_ERROR if options.soft else FLOAT_ERROR) * magnitudes(wanted[:, 4:5])
     score_off = np.abs(comparable(output[:, 4]) - comparable(wanted[:, 4])) - score_error
     agreements = {

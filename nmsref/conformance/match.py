@@ -156,8 +156,8 @@ def _fits(pool: Pool, output: np.ndarray, roundings: list[Rounding]) -> Iterator
     if not len(output) or not len(pool.rows):
         return
     same_box = _by_box(output[:, :4])
-    input_rows, first, row_numbers = np.unique(pool.rows, return_index=True, return_inverse=True)
-    candidate_at = np.full((len(input_rows), pool.classes.max() + 2), FOREIGN, np.int32)
+    first, row_numbers = pool.by_row()
+    candidate_at = np.full((len(first), pool.classes.max() + 2), FOREIGN, np.int32)
     candidate_at[row_numbers, pool.classes] = np.arange(len(pool.rows))
     classes = output[:, 5].astype(np.int64).clip(-1, candidate_at.shape[1] - 1)  # The last column stays empty.
 

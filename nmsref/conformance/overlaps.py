@@ -35,8 +35,10 @@ def find_overlaps(options: Options, pool: Pool, kept: np.ndarray, play: np.ndarr
         return Overlaps(np.zeros(len(pool.rows), np.int64), None)
     options = options if play is None else options._replace(class_offset=0)
     corners, groups = reference.separate_classes(reference.Candidates(*pool[:5]), options)
-    is_new_box = np.ones(len(corners), bool) if options.class_offset else np.diff(pool.rows, prepend=-1) != 0
-    firsts, box_of = np.flatnonzero(is_new_box), np.cumsum(is_new_box) - 1
+    if options.class_offset:  # It makes each class of a row another box.
+        firsts = box_of = np.arange(len(corners))
+    else:
+        firsts, box_of = pool.by_row()
     boxes = corners[firsts]
     widest_play = None if play is None else np.maximum.reduceat(play, firsts)
 

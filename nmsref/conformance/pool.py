@@ -26,6 +26,11 @@ class Pool(NamedTuple):
     canonical: np.ndarray
     """True for the reference's own candidates."""
 
+    def by_row(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first candidate of each input row that has any; and for each candidate, which of those rows it is in."""
+        starts_a_row = np.diff(self.rows, prepend=-1) != 0
+        return np.flatnonzero(starts_a_row), np.cumsum(starts_a_row) - 1
+
     def take(self, index: np.ndarray) -> Pool:
         if index.dtype == bool and index.all():
             return self
