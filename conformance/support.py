@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import nmsref
 from nmsref import backends, reference
-from nmsref.backends.cpu.lanes import WIDTH
 from nmsref.backends.cpu.rank import MAX_BUCKET_BITS, SMALL_BUCKET
+from nmsref.backends.cpu.simd.lanes import WIDTH
 from nmsref.backends.cpu.suppress import UNBINNED, UNINDEXED
 from nmsref.conformance import strategies
 from nmsref.options import resolve

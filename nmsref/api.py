@@ -12,8 +12,8 @@ import numpy as np
 
 from nmsref import arrays, backends, dispatch
 from nmsref.errors import TimeLimitError
+from nmsref.heads.labels import append_labels
 from nmsref.integrations import torch_stand_ins
-from nmsref.labels import append_labels
 from nmsref.options import (
     OVERLAPS,
     SOFT_METHODS,

@@ -15,8 +15,8 @@ import nmsref
 from nmsref import scenes
 from nmsref.backends import cpu
 from nmsref.backends.cpu import jit
-from nmsref.backends.cpu.lanes import bits, load
-from nmsref.backends.cpu.spans import span
+from nmsref.backends.cpu.simd.lanes import bits, load
+from nmsref.backends.cpu.simd.spans import span
 from nmsref.options import LAYOUTS
 
 compiled = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="needs the JIT")

@@ -11,7 +11,7 @@ import nmsref
 from nmsref import scenes
 from nmsref.backends import onnx_graph
 from nmsref.conformance import strategies
-from nmsref.export import export
+from nmsref.integrations.export import export
 from nmsref.options import Options, resolve
 
 onnx = pytest.importorskip("onnx")

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from nmsref import export as exporting
 from nmsref.cli import shared
 from nmsref.conformance import sources
+from nmsref.integrations import export as exporting
 from nmsref.io.writing import protect
 
 

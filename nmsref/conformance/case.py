@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nmsref.labels import append_labels
+from nmsref.heads.labels import append_labels
 from nmsref.options import Options
 
 NO_CAP = 1_000_000

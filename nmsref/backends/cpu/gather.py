@@ -3,7 +3,7 @@
 import numpy as np
 
 from nmsref.backends.cpu.jit import Kernel
-from nmsref.backends.cpu.spans import cast, span
+from nmsref.backends.cpu.simd.spans import cast, span
 
 
 @Kernel

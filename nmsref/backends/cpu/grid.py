@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nmsref.backends.cpu.bitwise import bit_length, bits_float, float_bits, int64
 from nmsref.backends.cpu.jit import inline, stage
-from nmsref.backends.cpu.lanes import WIDTH
 from nmsref.backends.cpu.rank import counting_sort
-from nmsref.backends.cpu.spans import Span, part
+from nmsref.backends.cpu.simd.bitwise import bit_length, bits_float, float_bits, int64
+from nmsref.backends.cpu.simd.lanes import WIDTH
+from nmsref.backends.cpu.simd.spans import Span, part
 
 LEVEL_BITS = 2
 """A size level spans 2**2 binary exponents."""

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from nmsref.backends.cpu.bitwise import bit_length, int64
 from nmsref.backends.cpu.grid import MIX
 from nmsref.backends.cpu.jit import Kernel
 from nmsref.backends.cpu.rank import INDEX_MASK
-from nmsref.backends.cpu.spans import span
+from nmsref.backends.cpu.simd.bitwise import bit_length, int64
+from nmsref.backends.cpu.simd.spans import span
 
 
 def as_groups(classes: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from nmsref.backends.cpu.grid import box_at, put_box
 from nmsref.backends.cpu.jit import Kernel, stage
 from nmsref.backends.cpu.neighbours import build_index, index_space, neighbours
 from nmsref.backends.cpu.rank import make_keys, sort_front
-from nmsref.backends.cpu.spans import Span, cast, part, span
+from nmsref.backends.cpu.simd.spans import Span, cast, part, span
 from nmsref.backends.cpu.table import Comparison, Scene
 
 

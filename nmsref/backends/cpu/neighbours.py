@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from nmsref.backends.cpu.bitwise import int64, lowest_bit
 from nmsref.backends.cpu.grid import Grid, box_at, find_runs
 from nmsref.backends.cpu.jit import inline, stage
-from nmsref.backends.cpu.lanes import WIDTH, bits
 from nmsref.backends.cpu.rank import INDEX_MASK
-from nmsref.backends.cpu.spans import Span, cast, part
+from nmsref.backends.cpu.simd.bitwise import int64, lowest_bit
+from nmsref.backends.cpu.simd.lanes import WIDTH, bits
+from nmsref.backends.cpu.simd.spans import Span, cast, part
 from nmsref.backends.cpu.table import Scene, Table, fill, overlapping, place_by_cell, pruning, ranked_table, work_space
 
 

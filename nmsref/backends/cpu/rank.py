@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from nmsref.backends.cpu.bitwise import bit_count, bit_length, float_bits, int64
 from nmsref.backends.cpu.jit import inline, stage
-from nmsref.backends.cpu.lanes import WIDTH, bits, load, splat, store
-from nmsref.backends.cpu.spans import Span, cast, item_size, part, retyped
+from nmsref.backends.cpu.simd.bitwise import bit_count, bit_length, float_bits, int64
+from nmsref.backends.cpu.simd.lanes import WIDTH, bits, load, splat, store
+from nmsref.backends.cpu.simd.spans import Span, cast, item_size, part, retyped
 
 INDEX_BITS = 31
 INDEX_MASK = (1 << INDEX_BITS) - 1

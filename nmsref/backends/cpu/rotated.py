@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from nmsref.backends.cpu.bitwise import int64
 from nmsref.backends.cpu.grid import box_at, put_box
 from nmsref.backends.cpu.jit import Kernel, inline, stage
 from nmsref.backends.cpu.neighbours import build_index, index_space, overlapped
 from nmsref.backends.cpu.rank import INDEX_MASK, make_keys, sort_front
-from nmsref.backends.cpu.spans import Span, cast, part, span
+from nmsref.backends.cpu.simd.bitwise import int64
+from nmsref.backends.cpu.simd.spans import Span, cast, part, span
 from nmsref.backends.cpu.table import Scene
 from nmsref.backends.overlap import IOU
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nmsref.backends.cpu.bitwise import int64, lowest_bit
 from nmsref.backends.cpu.grid import put_box
 from nmsref.backends.cpu.jit import Kernel, inline, stage
-from nmsref.backends.cpu.lanes import WIDTH, bits, choose, largest, load, load_some, splat, store
-from nmsref.backends.cpu.spans import Span, cast, part, prefetch, span
+from nmsref.backends.cpu.simd.bitwise import int64, lowest_bit
+from nmsref.backends.cpu.simd.lanes import WIDTH, bits, choose, largest, load, load_some, splat, store
+from nmsref.backends.cpu.simd.spans import Span, cast, part, prefetch, span
 from nmsref.backends.overlap import larger
 
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]

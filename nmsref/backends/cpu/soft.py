@@ -8,7 +8,7 @@ from nmsref.backends.cpu.grid import box_at
 from nmsref.backends.cpu.jit import Kernel, stage
 from nmsref.backends.cpu.neighbours import build_index, index_space, neighbours
 from nmsref.backends.cpu.rank import INDEX_MASK, make_keys, sort_front
-from nmsref.backends.cpu.spans import Span, cast, part, retyped, span
+from nmsref.backends.cpu.simd.spans import Span, cast, part, retyped, span
 from nmsref.backends.cpu.table import Comparison, Scene
 from nmsref.backends.overlap import overlap
 

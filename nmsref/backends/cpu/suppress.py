@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nmsref.backends.cpu.bitwise import int64
 from nmsref.backends.cpu.grid import box_at, find_runs
 from nmsref.backends.cpu.jit import Kernel, inline, stage
-from nmsref.backends.cpu.lanes import WIDTH, choose, load, store
 from nmsref.backends.cpu.rank import INDEX_MASK, key_space, make_keys, sort_front
-from nmsref.backends.cpu.spans import Span, cast, part, span
+from nmsref.backends.cpu.simd.bitwise import int64
+from nmsref.backends.cpu.simd.lanes import WIDTH, choose, load, store
+from nmsref.backends.cpu.simd.spans import Span, cast, part, span
 from nmsref.backends.cpu.table import (
     DEAD,
     Comparison,

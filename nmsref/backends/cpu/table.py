@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nmsref.backends.cpu.bitwise import int64
 from nmsref.backends.cpu.grid import Grid, box_at, build, grid_space, put_box, run_space
 from nmsref.backends.cpu.jit import inline, stage
-from nmsref.backends.cpu.lanes import WIDTH, Lanes, load, load_boxes, splat, store
 from nmsref.backends.cpu.rank import INDEX_MASK, counting_sort, sort_space
-from nmsref.backends.cpu.spans import Span, cast, item_size, part, prefetch, retyped
+from nmsref.backends.cpu.simd.bitwise import int64
+from nmsref.backends.cpu.simd.lanes import WIDTH, Lanes, load, load_boxes, splat, store
+from nmsref.backends.cpu.simd.spans import Span, cast, item_size, part, prefetch, retyped
 from nmsref.backends.overlap import IOS, overlap
 
 DEAD = -1

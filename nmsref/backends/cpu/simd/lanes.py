@@ -16,7 +16,7 @@ from numba.extending import models, register_model
 
 from nmsref.backends import overlap
 from nmsref.backends.cpu.jit import primitive
-from nmsref.backends.cpu.spans import Span, SpanType, address, part
+from nmsref.backends.cpu.simd.spans import Span, SpanType, address, part
 
 WIDTH = 16
 Lanes = Any
