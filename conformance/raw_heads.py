@@ -11,9 +11,9 @@ import numpy as np
 
 import nmsref
 from nmsref import arrays, reference
-from nmsref.heads import settings
 from nmsref.heads.layouts import LAYOUTS
 from nmsref.heads.resize import frames
+from nmsref.options import complete, resolve_for_head
 from nmsref.reference.decode import Image
 
 DTYPES = ("float32", "float16", "bfloat16", "int8", "uint8", "int16", "uint16", "float64")
@@ -122,7 +122,7 @@ def expected(raw, image_size=None, conf_thres=0.25, iou_thres=0.45, resize="lett
     """Straight from the reference: for each image, its `Detections` and the same as one array, (n, 6 + nm)."""
     head = raw.head
     reading = head.read([output.shape for output in raw.outputs], list(map(arrays.dtype_name, raw.outputs)))
-    resolved = settings.complete(settings.resolve_for_head(head, conf_thres, iou_thres, options), reading)
+    resolved = complete(resolve_for_head(head, conf_thres, iou_thres, options), reading)
     outputs = list(map(arrays.to_numpy, raw.outputs))
     fitted = frames(image_size, head.input_size, resize) or (None,)
     return [

@@ -12,9 +12,9 @@ from support import assert_same, dtypes, fields
 
 import nmsref
 from nmsref import arrays, backends
-from nmsref.heads import settings
 from nmsref.heads.layouts import LAYOUTS
 from nmsref.heads.resize import RESIZES
+from nmsref.options import complete, resolve_for_head
 
 SMALL_ROWS, FULL_ROWS = 756, 25_200
 seeds = st.integers(0, 2**32 - 1)
@@ -33,7 +33,7 @@ def stored_types(backend, layout):
 def lacking(backend, raw, conf_thres=0.25, iou_thres=0.45, resize=None, **options):
     """The features that this call needs and the backend has not."""
     reading = raw.head.read([output.shape for output in raw.outputs], list(map(arrays.dtype_name, raw.outputs)))
-    resolved = settings.complete(settings.resolve_for_head(raw.head, conf_thres, iou_thres, options), reading)
+    resolved = complete(resolve_for_head(raw.head, conf_thres, iou_thres, options), reading)
     return sorted(set(resolved.features) - set(backends.load(backend).features))
 
 

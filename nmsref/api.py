@@ -2,45 +2,31 @@
 
 from __future__ import annotations
 
+import inspect
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Iterable, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, Unpack, get_type_hints
 
 import numpy as np
 
 from nmsref import arrays, backends, dispatch
+from nmsref.backends.base import Batch
+from nmsref.checks import check_choice, check_positive, check_threshold, plain
+from nmsref.dispatch import Prepared
 from nmsref.errors import TimeLimitError
-from nmsref.heads.labels import append_labels
+from nmsref.heads.labels import NO_LABELS, Labels, append_labels, check_labels
 from nmsref.integrations import torch_stand_ins
-from nmsref.options import (
-    OVERLAPS,
-    SOFT_METHODS,
-    Options,
-    Profile,
-    check_choice,
-    check_sigma,
-    check_threshold,
-    plain,
-    resolve,
-)
+from nmsref.options import DEFAULTS, OVERLAPS, SOFT_METHODS, ConfThres, PredictionOptions
 
 _CORNERS = "x1, y1, x2, y2"
 _FLOAT32 = np.dtype(np.float32)
 _PLAIN_FLOATS = frozenset({_FLOAT32, np.dtype(np.float64)})
-_NUMBERS = frozenset({float, int, np.float32, np.float64, np.int32, np.int64})
-_REMEMBERED = _NUMBERS | {bool, str, tuple, type(None)}
-
-Batch = tuple[list[Any], list[Any]]
-"""Per image, the detections and their input rows."""
-Detector = Callable[[Any, bool], Batch]
-"""From a prediction and `return_index` to results of the caller's type."""
 
 
 def non_max_suppression(
     prediction: Any,
-    conf_thres: float | Sequence[float] | Mapping[int, float] = 0.25,
+    conf_thres: ConfThres = 0.25,
     iou_thres: float = 0.45,
     classes: Iterable[int] | int | None = None,
     agnostic: bool = False,
@@ -49,19 +35,9 @@ def non_max_suppression(
     max_det: int | None = None,
     return_index: bool = False,
     *,
-    nm: int = 0,
-    layout: str | None = None,
-    merge: bool = False,
-    redundant: bool = True,
-    max_nms: int | None = None,
     time_limit: float | None = None,
-    profile: str | Profile = "default",
     backend: str = "auto",
-    overlap: str = "iou",
-    rotated: bool = False,
-    soft: str | None = None,
-    sigma: float = 0.5,
-    class_groups: Iterable[Iterable[int]] | None = None,
+    **options: Unpack[PredictionOptions],
 ) -> Any:
     """Turn a YOLO head's raw output into detections.
 
@@ -94,29 +70,39 @@ def non_max_suppression(
         on the same device as `prediction`: float64 if that is, else float32. With `return_index`, a pair of that
         list and a list of int64 arrays.
     """
-    settings: tuple[Any, ...] = (
-        conf_thres, iou_thres, classes, agnostic, multi_label, max_det, max_nms, nm, layout, merge, redundant, profile,
-        overlap, rotated, soft, sigma, class_groups,
-    )  # fmt: skip
+    given = {
+        "conf_thres": conf_thres, "iou_thres": iou_thres, "classes": classes, "agnostic": agnostic,
+        "multi_label": multi_label, "max_det": max_det, **options,
+    }  # fmt: skip
     if type(prediction) is not np.ndarray:
         if isinstance(prediction, (list, tuple)):
             prediction = arrays.prediction_in(prediction)
         if arrays.recorded(prediction):
-            others = {"labels": labels, "time_limit": time_limit, "backend": backend}
-            return torch_stand_ins().non_max_suppression(prediction, settings, others, return_index)
+            given = {**given, "labels": labels, "time_limit": time_limit, "backend": backend}
+            return torch_stand_ins().on_batch("non_max_suppression", prediction, given, return_index)
         prediction = arrays.accept(prediction)
 
-    if time_limit is None and (labels is None or not len(labels)):
-        result = _detector(backend, prediction, settings)(prediction, return_index)
-        return result if return_index else result[0]
-
-    options = resolve(arrays.floats("prediction", prediction).shape, *settings)
-    if labels is not None and len(labels):
-        prediction = append_labels(prediction, labels, options)
     if time_limit is not None:
-        return _detect_in_time(backend, options, prediction, return_index, plain(time_limit))
-    result = _detect(backend, options, prediction, return_index)
+        return _detect_in_time(prediction, backend, given, labels, return_index, plain(time_limit))
+    prepared = dispatch.for_prediction(prediction, backend, given)
+    if labels is None or not len(labels):
+        result = prepared.runner.tables(prediction, return_index)
+    else:
+        result = _detect_with_labels(prediction, prepared, _checked_labels(labels, prepared), return_index)
     return result if return_index else result[0]
+
+
+def _with_keywords(signature: inspect.Signature) -> inspect.Signature:
+    """`signature` with each keyword in place of `**options`, for `help` and for whoever asks what it takes."""
+    *named, _ = signature.parameters.values()
+    keywords = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=DEFAULTS[name], annotation=annotation)
+        for name, annotation in get_type_hints(PredictionOptions).items()
+    ]
+    return signature.replace(parameters=named + keywords)
+
+
+vars(non_max_suppression)["__signature__"] = _with_keywords(inspect.signature(non_max_suppression))
 
 
 def nms(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto", overlap: str = "iou") -> Any:
@@ -205,7 +191,7 @@ def soft_nms(
     if not (type(boxes) is type(scores) is np.ndarray) and arrays.recorded(boxes, scores):
         given = {"method": method, "sigma": sigma, "iou_threshold": iou_threshold, "score_threshold": score_threshold}
         return torch_stand_ins().on_boxes("soft_nms", [boxes, scores], backend=backend, **given)
-    settings = check_choice("method", method, SOFT_METHODS), check_sigma(sigma)
+    settings = check_choice("method", method, SOFT_METHODS), check_positive("sigma", sigma)
     thresholds = check_threshold("iou_threshold", iou_threshold), check_threshold("score_threshold", score_threshold)
     chosen, given, scores, boxes = _boxes_and_scores(boxes, scores, _CORNERS, backend, ("soft",))
     indices, decayed = chosen.soft_nms(given, scores, *settings, *thresholds)
@@ -262,92 +248,38 @@ def _beside(array: Any, name: str, boxes: Any, chosen: backends.Backend) -> Any:
     return arrays.convert(array, chosen.arrays)
 
 
-def _detector(backend: str, prediction: Any, settings: tuple[Any, ...]) -> Detector:
-    """The kernels take microseconds, so a call is checked and prepared once for its kind of array and its settings."""
-    key = settings
-    if type(settings[0]) is not float or settings[2] is not None or settings[-1] is not None:
-        # conf_thres, classes and class_groups may be lists.
-        key = _frozen(settings[0]), settings[1], _frozen(settings[2]), *settings[3:-1], _frozen(settings[-1])
-    signature = (prediction.dtype, prediction.shape) if type(prediction) is np.ndarray else arrays.signature(prediction)
-    try:
-        slot = _slot(backend, signature, *key)
-    except TypeError:  # A setting cannot be hashed.
-        slot = []
-    if slot:
-        return slot[0]
-    options = resolve(arrays.floats("prediction", prediction).shape, *settings)
-    if not all(map(_cannot_change, key)):
-        return partial(_detect, backend, options)
-    slot.append(_prepare(backend, prediction, options))
-    return slot[0]
+def _checked_labels(labels: Sequence[Any], prepared: Prepared) -> Labels:
+    return check_labels(labels, prepared.task.reading.images, prepared.task.reading.class_count)
 
 
-def _cannot_change(setting: Any) -> bool:
-    """A tensor can, under the same identity."""
-    return all(map(_cannot_change, setting)) if type(setting) is Profile else type(setting) in _REMEMBERED
+def _detect_with_labels(prediction: Any, prepared: Prepared, labels: Labels, return_index: bool) -> Batch:
+    if prepared.runner.takes_labels:
+        return prepared.runner.tables(prediction, return_index, labels)
+    options = prepared.task.options
+    longer = append_labels(prediction, labels, options.rows_layout, options.nm, options.yolov5_quirks)
+    return dispatch.for_options(longer, prepared).runner.tables(longer, return_index)
 
 
-@lru_cache(64, typed=True)
-def _slot(*key: Any) -> list[Detector]:
-    """The same list for the same key. It is empty until a call has been prepared."""
-    return []
-
-
-def _frozen(value: Any) -> Any:
-    """Plain numbers in a list, a dict or a list of lists, as a tuple. Any other collection becomes `NotImplemented`."""
-    if type(value) is dict:
-        keys, values = _frozen(tuple(value)), _frozen(tuple(value.values()))
-        return NotImplemented if NotImplemented in (keys, values) else (dict, keys, values)
-    if type(value) is np.ndarray:
-        return _frozen(value.tolist())
-    if type(value) not in (list, tuple):
-        return value if type(value) in _NUMBERS or value is None else NotImplemented
-    if _NUMBERS.issuperset(map(type, value)):
-        return tuple(value)
-    parts = tuple(map(_frozen, value))
-    return NotImplemented if NotImplemented in parts else parts
-
-
-def _prepare(backend: str, prediction: Any, options: Options) -> Detector:
-    """The shortest way to the kernels for arrays like this one."""
-    device, general = arrays.device(prediction), partial(_detect, backend, options)
-    if device == "cuda" and backend in ("auto", "cuda"):
-        return dispatch.prepare_on_gpu(backend, prediction, options) or general
-    if device != "cpu" or backend != "auto":
-        return general
-    array = prediction if type(prediction) is np.ndarray else arrays.view(arrays.detach(prediction))
-    if array is None or array.dtype not in _PLAIN_FLOATS:
-        return general
-    run = backends.load("numba").prepare(array.shape, array.dtype, options)
-    if array is prediction:
-        return lambda prediction, _: run(prediction)
-    return lambda tensor, return_index: _like_each(run(tensor.numpy(force=True)), tensor, return_index)
-
-
-def _detect(backend: str, options: Options, prediction: Any, return_index: bool) -> Batch:
-    chosen = dispatch.choose(backend, options.features, prediction)
-    return _like_each(chosen.detect(arrays.convert(prediction, chosen.arrays), options), prediction, return_index)
-
-
-def _like_each(result: Batch, prediction: Any, return_index: bool) -> Batch:
-    rows = [arrays.like(each, prediction) for each in result[1]] if return_index else []
-    return [arrays.like(each, prediction) for each in result[0]], rows
-
-
-def _detect_in_time(backend: str, options: Options, prediction: Any, return_index: bool, time_limit: float) -> Any:
+def _detect_in_time(
+    prediction: Any, backend: str, given: dict[str, Any], labels: Sequence[Any], return_index: bool, time_limit: float
+) -> Any:
     """Rule 14: image by image, looking at the clock after each."""
+    whole = dispatch.for_prediction(prediction, backend, given)
     if not isinstance(time_limit, Real) or not time_limit >= 0:
         raise ValueError(f"time_limit must be 0 or more seconds, got {time_limit!r}")
+    has_labels = labels is not None and len(labels)
+    labels = _checked_labels(labels, whole) if has_labels else [NO_LABELS] * len(prediction)
     detections: list[Any] = []
     rows: list[Any] = []
     result = (detections, rows) if return_index else detections
-    _detect(backend, options, prediction[:0], False)  # Compiling is not the images' time.
+    dispatch.for_options(prediction[:0], whole).runner.tables(prediction[:0], False)  # Compiling is not their time.
     start = time.perf_counter()
-    for image in range(len(prediction)):
-        more, more_rows = _detect(backend, options, prediction[image : image + 1], return_index)
+    for number in range(len(prediction)):
+        image = prediction[number : number + 1]
+        more, more_rows = _detect_with_labels(image, dispatch.for_options(image, whole), [labels[number]], return_index)
         detections += more
         rows += more_rows
         if time.perf_counter() - start > time_limit:
-            message = f"time_limit of {time_limit} s ran out with {image + 1} of {len(prediction)} images finished"
+            message = f"time_limit of {time_limit} s ran out with {number + 1} of {len(prediction)} images finished"
             raise TimeLimitError(message, result)
     return result

@@ -60,6 +60,8 @@ def _in_recording_mode(torch: Any) -> bool:
 def signature(array: Any) -> tuple[Any, ...]:
     """All that a call prepared for `array` may rely on: its type, device, dtype, shape and strides."""
     array_type: type = type(array)
+    if array_type is np.ndarray:
+        return array.dtype, array.shape, array.strides
     framework = _kind_of(array_type)
     if framework == "torch":
         return array_type, array.device, array.dtype, array.shape, array.stride()

@@ -9,8 +9,9 @@ import numpy as np
 
 from nmsref import arrays
 from nmsref.api import non_max_suppression
+from nmsref.checks import check_threshold
 from nmsref.integrations import torch_stand_ins
-from nmsref.options import PROFILES, check_threshold
+from nmsref.options import PROFILES
 
 
 def yolov5_non_max_suppression(
@@ -58,7 +59,7 @@ def ultralytics_non_max_suppression(
     if end2end or prediction.shape[-1] == 6:
         return _end_to_end(prediction, check_threshold("conf_thres", conf_thres), classes, max_det, return_idxs)
     options = prediction, conf_thres, iou_thres, classes, agnostic or not max_wh, multi_label, (), max_det, return_idxs
-    profile = "ultralytics" if max_wh == 7680 else PROFILES["ultralytics"]._replace(class_offset=max_wh)
+    profile = PROFILES["ultralytics"]._replace(class_offset=max_wh)
     nm = prediction.shape[1] - 4 - nc if nc else 0
     return non_max_suppression(*options, nm=nm, max_nms=max_nms, rotated=rotated, profile=profile)
 

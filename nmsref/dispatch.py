@@ -1,23 +1,32 @@
-"""Which backend runs a call."""
+"""Which backend runs a call, and the one cache of prepared calls.
+
+The kernels take microseconds, so a call is checked and prepared once for its kind of arrays and its settings.
+"""
 
 from __future__ import annotations
 
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nmsref import arrays, backends
-from nmsref.backends.base import HeadRunner
+from nmsref.backends.base import Runner, Task
+from nmsref.checks import plain
 from nmsref.errors import BackendError
-from nmsref.heads.reading import Reading
-from nmsref.options import Options, as_asked, plain
+from nmsref.heads.head import Head
+from nmsref.heads.layouts import other_input_size
+from nmsref.options import Options, as_asked, complete, resolve
 
-if TYPE_CHECKING:
-    from nmsref.backends.cuda import CudaBackend
+MOST_PREPARED = 256
+"""The entries of the cache. A call takes one or two for each shape of input."""
+
+_NUMBERS = frozenset({float, int, np.float32, np.float64, np.int32, np.int64})
+_UNCHANGING = _NUMBERS | {bool, str, bytes, type, type(None)}
 
 _KNOWN_BOXES = [[0, 0, 11.9, 58.6], [0, 0, 5.95, 58.6], [0, 0, 11, 58.6], [90, 90, 99, 99]]
 _KNOWN_SCORES, _KNOWN_THRESHOLD, _KNOWN_ANSWER = [0.9, 0.8, 0.7, 0.95], 0.5, [3, 0, 1]
@@ -26,6 +35,83 @@ _KNOWN_SCORES, _KNOWN_THRESHOLD, _KNOWN_ANSWER = [0.9, 0.8, 0.7, 0.95], 0.5, [3,
 _cuda_works: dict[tuple[str, int], bool] = {}
 """By framework and GPU."""
 _proving = threading.Lock()
+
+
+class Prepared(NamedTuple):
+    runner: Runner
+    task: Task
+    backend: str
+    other_input: str | None = None
+    """Why a Head's `input_size` cannot be right, which matters only for undoing a resize."""
+
+
+@lru_cache(MOST_PREPARED, typed=True)
+def _slot(*key: Hashable) -> list[Prepared]:
+    """The same list for the same key. It is empty until a call has been prepared."""
+    return []
+
+
+def for_prediction(prediction: Any, backend: str, given: dict[str, Any]) -> Prepared:
+    """For a call of `non_max_suppression` with the options `given`."""
+    signature, values = arrays.signature(prediction), tuple(given.values())
+    try:
+        slot = _slot(signature, backend, *given, *values)
+    except TypeError:  # A list or an array is among them.
+        values = tuple(map(_frozen, values))
+        slot = _slot(signature, plain(backend), *given, *values)
+    if slot:
+        return slot[0]
+    options = resolve(arrays.floats("prediction", prediction).shape, **given)
+    prepared = _for_options(prediction, plain(backend), options)
+    if _cannot_change((backend, *values)):
+        slot.append(prepared)
+    return prepared
+
+
+def for_options(prediction: Any, like: Prepared) -> Prepared:
+    """The same call, on a prediction with other numbers of images or rows."""
+    return _for_options(prediction, like.backend, like.task.options)
+
+
+def _for_options(prediction: Any, backend: str, options: Options) -> Prepared:
+    slot = _slot(arrays.signature(prediction), backend, options)
+    if not slot:
+        slot.append(_prepare([prediction], backend, Task(options.reading(prediction.shape), options)))
+    return slot[0]
+
+
+def for_head(outputs: Sequence[Any], backend: str, head: Head, options: Options, description: str) -> Prepared:
+    """For a call of a `Postprocessor`. Its `description` stands for the other arguments, and is quicker to look up."""
+    slot = _slot(description, *map(arrays.signature, outputs))
+    if not slot:
+        places = {(arrays.kind(output), str(getattr(output, "device", "cpu"))) for output in outputs}
+        if len(places) > 1:
+            found = " and ".join(f"{kind} on {device}" for kind, device in sorted(places))
+            raise ValueError(f"outputs must be of one framework and on one device, got {found}")
+        reading = head.read([output.shape for output in outputs], list(map(arrays.dtype_name, outputs)))
+        prepared = _prepare(outputs, backend, Task(reading, complete(options, reading), head.input_size))
+        slot.append(prepared._replace(other_input=other_input_size(head, reading)))
+    return slot[0]
+
+
+def _prepare(outputs: Sequence[Any], backend: str, task: Task) -> Prepared:
+    return Prepared(choose(backend, task.options.features, *outputs).prepare(outputs, task), task, backend)
+
+
+def _frozen(value: Any) -> Hashable:
+    """Plain numbers in a list, a dict or an array, as a tuple. Any other collection becomes `NotImplemented`."""
+    if type(value) is dict:
+        return dict, _frozen(list(value)), _frozen(list(value.values()))
+    if type(value) is np.ndarray and value.dtype.kind in "fiu":
+        return np.ndarray, value.dtype.str, value.shape, value.tobytes()
+    if type(value) in (list, tuple):
+        return tuple(value) if _NUMBERS.issuperset(map(type, value)) else tuple(map(_frozen, value))
+    return value if _cannot_change(value) else NotImplemented
+
+
+def _cannot_change(value: Any) -> bool:
+    """A tensor can, under the same identity."""
+    return all(map(_cannot_change, value)) if isinstance(value, tuple) else type(value) in _UNCHANGING
 
 
 def choose(name: str, features: tuple[str, ...], *inputs: Any) -> backends.Backend:
@@ -46,21 +132,6 @@ def choose(name: str, features: tuple[str, ...], *inputs: Any) -> backends.Backe
     else:
         chosen = backends.load(_without_cuda(inputs[0]))
     return chosen if not features or set(features) <= set(chosen.features) else backends.load("numba")
-
-
-def prepare_on_gpu(
-    name: str, prediction: Any, options: Options
-) -> Callable[[Any, bool], tuple[list[Any], list[Any]]] | None:
-    """`run(prediction, return_index)` for arrays like this one, down to the strides, if `cuda` is chosen."""
-    chosen = choose(name, options.features, prediction)
-    return cast("CudaBackend", chosen).prepare_like(prediction, options) if hasattr(chosen, "prepare_like") else None
-
-
-def head_runner(
-    name: str, outputs: Sequence[Any], reading: Reading, options: Options, input_size: tuple[int, int]
-) -> HeadRunner:
-    """What runs a head on outputs of the same kind, device, shapes, strides and dtypes as these."""
-    return choose(name, options.features, *outputs).prepare_head(outputs, reading, options, input_size)
 
 
 def _without_cuda(array: Any) -> str:

@@ -1,17 +1,39 @@
-"""The options of one call, checked once, and the profiles that fill them in."""
+"""The options of one call, checked once, and the profiles that fill them in.
+
+An option is a field of `Options`, its check in `_CHECKS`, and its type for callers in one of the TypedDicts.
+"""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict, get_args
 
 import numpy as np
 
-LAYOUTS = ("yolov5", "yolov8", "yolov8-rows")
-OVERLAPS = ("iou", "diou", "ios")
-SOFT_METHODS = ("gaussian", "linear")
+from nmsref.checks import (
+    check_choice,
+    check_class_ids,
+    check_count,
+    check_flag,
+    check_positive,
+    check_threshold,
+    plain,
+)
+from nmsref.heads.head import Head
+from nmsref.heads.layouts import LAYOUTS as HEAD_LAYOUTS
+from nmsref.heads.layouts import SAY_THE_LAYOUT, Layout, RowLayout
+from nmsref.heads.reading import Reading
+
+Overlap = Literal["iou", "diou", "ios"]
+SoftMethod = Literal["gaussian", "linear"]
+ProfileName = Literal["default", "yolov5-6", "yolov5-7", "ultralytics"]
+ConfThres = float | Sequence[float] | Mapping[int, float] | np.ndarray
+
+LAYOUTS: tuple[RowLayout, ...] = get_args(RowLayout)
+OVERLAPS: tuple[Overlap, ...] = get_args(Overlap)
+SOFT_METHODS: tuple[SoftMethod, ...] = get_args(SoftMethod)
 FEATURES = ("overlap", "rotated", "soft", "class_thres", "class_groups", "corners")
 """The variants, which not every backend has."""
 
@@ -47,6 +69,39 @@ _STORED_FIELDS = (
 """What version 1 of the stored formats holds. A field added here changes those formats."""
 
 
+class FilterOptions(TypedDict, total=False):
+    """Those that `non_max_suppression` also takes by position, in YOLOv5's order."""
+
+    classes: Iterable[int] | int | None
+    agnostic: bool
+    multi_label: bool
+    max_det: int | None
+
+
+class SuppressionOptions(TypedDict, total=False):
+    max_nms: int | None
+    merge: bool
+    redundant: bool
+    profile: ProfileName | Profile
+    overlap: Overlap
+    soft: SoftMethod | None
+    sigma: float
+    class_groups: Iterable[Iterable[int]] | None
+    check_head: bool
+
+
+class PredictionOptions(SuppressionOptions, total=False):
+    """The keyword options of `non_max_suppression`. It has no `Head`, so these describe the prediction too."""
+
+    nm: int
+    layout: RowLayout | None
+    rotated: bool
+
+
+class HeadOptions(FilterOptions, SuppressionOptions, total=False):
+    """The keyword options of a `Postprocessor`."""
+
+
 class Options(NamedTuple):
     """What a backend is asked to do. Every value is valid, and the profile is already applied."""
 
@@ -74,6 +129,10 @@ class Options(NamedTuple):
     """For each class, the lowest id in its group."""
     corners: bool = False
     """The box columns are x1, y1, x2, y2 already, so rule 5 does not apply. Only a `Head` asks for this."""
+    weighted_extras: bool = True
+    """The extras are multiplied by the objectness."""
+    check_head: bool = True
+    """Refuse input that looks misread. It changes no result."""
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -82,8 +141,13 @@ class Options(NamedTuple):
         return tuple(compress(FEATURES, asked))
 
     @property
+    def rows_layout(self) -> Layout:
+        """The object that knows `layout`."""
+        return HEAD_LAYOUTS[self.layout]
+
+    @property
     def first_class_column(self) -> int:
-        return 5 if self.layout == "yolov5" else 4
+        return self.rows_layout.first_class_column
 
     def stored(self) -> dict[str, Any]:
         """The options by name, as test vectors and exported graphs record them."""
@@ -93,8 +157,11 @@ class Options(NamedTuple):
 
     def head_size(self, shape: tuple[int, ...]) -> tuple[int, int]:
         """The number of rows and of classes in a prediction, or one image of it, of this shape."""
-        rows, columns = (shape[-1], shape[-2]) if self.layout == "yolov8" else (shape[-2], shape[-1])
-        return rows, columns - self.first_class_column - self.nm
+        return self.rows_layout.size(shape, self.nm)
+
+    def reading(self, shape: tuple[int, ...]) -> Reading:
+        """Where each number lies in a prediction of this shape."""
+        return self.rows_layout.read_prediction(shape, self.nm, self.corners, self.rotated)
 
     def listed(self, class_count: int) -> np.ndarray:
         """For each class, whether the `classes` option lets it through."""
@@ -113,72 +180,28 @@ class Options(NamedTuple):
         return self.merge and (not self.yolov5_quirks or 1 < candidates < YOLOV5_MERGE_LIMIT)
 
 
-def resolve(
-    shape: tuple[int, ...],
-    conf_thres: Any = 0.25,
-    iou_thres: float = 0.45,
-    classes: Iterable[int] | int | None = None,
-    agnostic: bool = False,
-    multi_label: bool = False,
-    max_det: int | None = None,
-    max_nms: int | None = None,
-    nm: int = 0,
-    layout: str | None = None,
-    merge: bool = False,
-    redundant: bool = True,
-    profile: str | Profile = "default",
-    overlap: str = "iou",
-    rotated: bool = False,
-    soft: str | None = None,
-    sigma: float = 0.5,
-    class_groups: Iterable[Iterable[int]] | None = None,
-) -> Options:
-    """Check the arguments of `non_max_suppression` against a prediction's shape, and apply the profile."""
-    if isinstance(profile, Profile):
-        base = Profile(*map(plain, profile))
-    else:
-        base = PROFILES[check_choice("profile", profile, tuple(PROFILES))]
-    per_class = is_per_class(conf_thres)
-    if len(shape) != 3:
-        hint = "; add the batch axis with prediction[None]" if len(shape) == 2 else ""
-        raise ValueError(f"prediction must have 3 axes (batch first), got shape {tuple(shape)}{hint}")
-    options = Options(
-        0.0 if per_class else check_threshold("conf_thres", conf_thres),
-        check_threshold("iou_thres", iou_thres),
-        None if classes is None else _class_ids(classes),
-        bool(agnostic),
-        bool(multi_label),
-        base.max_det if max_det is None else _count("max_det", max_det),
-        base.max_nms if max_nms is None else _count("max_nms", max_nms),
-        max(_count("nm", nm), int(bool(rotated))),
-        _layout(base.layout if layout is None else layout, shape),
-        bool(merge),
-        bool(redundant),
-        base.class_offset,
-        base.yolov5_quirks,
-        check_choice("overlap", overlap, OVERLAPS),
-        bool(rotated),
-        bool(rotated) and base.fast_rotated,
-        None if soft is None else check_choice("soft", soft, SOFT_METHODS),
-        check_sigma(sigma),
-    )
-    class_count = options.head_size(shape)[1]
-    if class_count < 1:
-        raise ValueError(
-            f"prediction of shape {tuple(shape)} has no class scores: in layout {options.layout!r} with "
-            f"nm={options.nm}, each box needs at least {options.first_class_column + options.nm + 1} values; check both"
-        )
-    if per_class:
-        thresholds = _class_thresholds(conf_thres, class_count)
-        options = options._replace(conf_thres=min(thresholds), class_thres=thresholds)
-    if class_groups is not None:
-        options = options._replace(class_groups=_leaders(class_groups, class_count))
-    asked = {*options.features, *["merge"] * options.merge}
-    for first, second in _INCOMPATIBLE:
-        if {first, second} <= asked:
-            raise ValueError(f"{first} cannot be combined with {as_asked(second)}")
-    return options
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    "iou_thres": check_threshold,
+    "classes": check_class_ids,
+    "agnostic": check_flag,
+    "multi_label": check_flag,
+    "max_det": check_count,
+    "max_nms": check_count,
+    "nm": check_count,
+    "layout": partial(check_choice, choices=LAYOUTS),
+    "merge": check_flag,
+    "redundant": check_flag,
+    "overlap": partial(check_choice, choices=OVERLAPS),
+    "rotated": check_flag,
+    "soft": partial(check_choice, choices=SOFT_METHODS),
+    "sigma": check_positive,
+    "check_head": check_flag,
+}
+"""The options that need nothing but their own value. `resolve` sees to the rest."""
 
+DEFAULTS: dict[str, Any] = {name: Options._field_defaults[name] for name in ("conf_thres", *_CHECKS, "class_groups")}
+DEFAULTS |= {"layout": None, "profile": "default"}
+"""Every option that a caller can give. Where the default is None, so may the value be."""
 
 _INCOMPATIBLE = [
     ("rotated", "overlap"),
@@ -188,32 +211,107 @@ _INCOMPATIBLE = [
     ("soft", "class_thres"),
 ]
 
+_NOT_WITH_A_HEAD = {
+    "layout": "give it to the Head",
+    "nm": "the Head's task settles it",
+    "rotated": "give the Head task='obb'",
+    "return_index": "the rows are always in Detections.rows",
+    "labels": "only non_max_suppression adds labels",
+    "time_limit": "only non_max_suppression reads the clock",
+}
+
+_NOT_FOR_FINISHED_ROWS = ("agnostic", "multi_label", "merge", "overlap", "soft", "class_groups")
+
+
+def resolve(shape: tuple[int, ...], **given: Any) -> Options:
+    """Check the options of `non_max_suppression` against a prediction's shape, and apply the profile."""
+    if unknown := given.keys() - DEFAULTS.keys():
+        raise TypeError(f"there is no option {min(unknown)!r}: choose from {', '.join(DEFAULTS)}")
+    if len(shape) != 3:
+        raise ValueError(f"prediction must have 3 axes (batch first), got shape {tuple(shape)}{_hint(shape)}")
+    given = DEFAULTS | given
+    checked = {name: check(name, given[name]) for name, check in _CHECKS.items() if given[name] is not DEFAULTS[name]}
+    options = _with_profile(checked, given["profile"], shape)
+
+    class_count = options.head_size(shape)[1]
+    if class_count < 1:
+        raise ValueError(
+            f"prediction of shape {tuple(shape)} has no class scores: in layout {options.layout!r} with "
+            f"nm={options.nm}, each box needs at least {options.first_class_column + options.nm + 1} values; check both"
+        )
+    if is_per_class(given["conf_thres"]):
+        thresholds = _class_thresholds(given["conf_thres"], class_count)
+        options = options._replace(conf_thres=min(thresholds), class_thres=thresholds)
+    else:
+        options = options._replace(conf_thres=check_threshold("conf_thres", given["conf_thres"]))
+    if given["class_groups"] is not None:
+        options = options._replace(class_groups=_leaders(given["class_groups"], class_count))
+
+    for first, second in _INCOMPATIBLE:
+        if all(getattr(options, name) != Options._field_defaults[name] for name in (first, second)):
+            raise ValueError(f"{first} cannot be combined with {as_asked(second)}")
+    return options
+
+
+def resolve_for_head(head: Head, conf_thres: Any, iou_thres: float, given: Mapping[str, Any]) -> Options:
+    """Check the options of a `Postprocessor`. What depends on the outputs is left to `complete`."""
+    if not isinstance(head, Head):
+        raise TypeError(f"head must be a nmsref.Head, got {head!r}")
+    for name in given:
+        if name not in HeadOptions.__annotations__:
+            remedy = _NOT_WITH_A_HEAD.get(name, f"choose from {', '.join(HeadOptions.__annotations__)}")
+            raise TypeError(f"a Postprocessor has no option {name!r}: {remedy}")
+
+    layout, rotated = HEAD_LAYOUTS[head.layout], head.task == "obb"
+    decoded_shape = 1, 1, layout.first_class_column + head.num_classes + rotated
+    options = resolve(
+        decoded_shape, conf_thres=conf_thres, iou_thres=iou_thres, layout=layout.decoded, rotated=rotated, **given
+    )
+    if layout.finished:
+        for name in _NOT_FOR_FINISHED_ROWS:
+            if getattr(options, name) != DEFAULTS[name]:
+                raise ValueError(f"{name} cannot apply to layout {head.layout!r}, whose rows are only filtered")
+    return options._replace(weighted_extras=options.yolov5_quirks)
+
+
+def complete(options: Options, reading: Reading) -> Options:
+    """`options` for the decoded rows of `reading`. The number of mask coefficients is known only from the outputs."""
+    return options._replace(nm=reading.extra_count, corners=reading.corners)
+
 
 def as_asked(field: str) -> str:
     """A field of `Options`, in the words of the call that sets it."""
     return "a conf_thres per class" if field == "class_thres" else field
 
 
-def plain(value: Any) -> Any:
-    """An array, a tensor or one of their scalars as Python's own lists, numbers and strings."""
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
 def is_per_class(conf_thres: Any) -> bool:
     return isinstance(conf_thres, (Mapping, list, tuple)) or getattr(conf_thres, "ndim", 0) > 0
 
 
-def check_choice(name: str, value: str, choices: tuple[str, ...]) -> str:
-    value = plain(value)
-    if value not in choices:
-        raise ValueError(f"unknown {name} {value!r}: choose from {', '.join(choices)}")
-    return value
+def _hint(shape: tuple[int, ...]) -> str:
+    if len(shape) > 3:
+        return "; raw maps need a Postprocessor, whose Head has a layout such as 'yolov5-maps' or 'yolov8-maps'"
+    return "; add the batch axis with prediction[None]" if len(shape) == 2 else ""
 
 
-def check_sigma(sigma: float) -> float:
-    if not sigma > 0:
-        raise ValueError(f"sigma must be above 0, got {sigma!r}")
-    return float(sigma)
+def _with_profile(checked: dict[str, Any], profile: Any, shape: tuple[int, ...]) -> Options:
+    if isinstance(profile, Profile):
+        base = Profile(*map(plain, profile))
+    else:
+        base = PROFILES[check_choice("profile", profile, tuple(PROFILES))]
+    rotated = checked.get("rotated", False)
+    settled = {
+        "layout": check_choice("layout", checked.get("layout") or base.layout or _usual_layout(shape), LAYOUTS),
+        "nm": max(checked.get("nm", 0), int(rotated)),  # The angle counts among the extras.
+        "fast_rotated": rotated and base.fast_rotated,
+    }
+    return Options(**base._asdict() | checked | settled)
+
+
+def _usual_layout(shape: tuple[int, ...]) -> RowLayout:
+    if shape[2] > 256 and shape[2] > shape[1]:
+        raise ValueError(f"prediction of shape {tuple(shape)} looks channel-first, so {SAY_THE_LAYOUT}")
+    return "yolov5"
 
 
 def _class_thresholds(given: Any, class_count: int) -> tuple[float, ...]:
@@ -221,7 +319,7 @@ def _class_thresholds(given: Any, class_count: int) -> tuple[float, ...]:
         given = {plain(cls): value for cls, value in given.items()}
         if unknown := [cls for cls in given if cls not in range(class_count)]:
             raise ValueError(f"conf_thres names class {unknown[0]!r}, but the classes are 0 to {class_count - 1}")
-        given = [given.get(cls, Options().conf_thres) for cls in range(class_count)]
+        given = [given.get(cls, DEFAULTS["conf_thres"]) for cls in range(class_count)]
     if len(given) != class_count:
         raise ValueError(
             f"conf_thres must be one number, or one for each of the {class_count} classes; got {len(given)}"
@@ -234,47 +332,8 @@ def _leaders(groups: Iterable[Iterable[int]], class_count: int) -> tuple[int, ..
     for group in groups:
         if not isinstance(group, Iterable):
             raise TypeError(f"class_groups must be a list of lists of class ids, such as [[2, 7]]; got {group!r} in it")
-        members = _class_ids(group)
+        members = check_class_ids("class_groups", group)
         if misplaced := [cls for cls in members if cls >= class_count or cls in leaders]:
             raise ValueError(f"class {misplaced[0]} is in two of class_groups, or is not among 0 to {class_count - 1}")
         leaders |= dict.fromkeys(members, min(members, default=0))
     return tuple(leaders.get(cls, cls) for cls in range(class_count))
-
-
-def check_threshold(name: str, value: Any) -> float:
-    """`value` as a float in 0..1."""
-    try:
-        if 0 <= value <= 1:
-            return float(value)
-    except (TypeError, ValueError, RuntimeError):
-        raise TypeError(f"{name} must be one number between 0 and 1, got {value!r}") from None
-    raise ValueError(f"{name} must be between 0 and 1, got {value!r}")
-
-
-def _count(name: str, value: Any) -> int:
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, got {value!r}") from None
-    if count < 0:
-        raise ValueError(f"{name} must be 0 or more, got {count}")
-    return count
-
-
-def _class_ids(classes: Any) -> tuple[int, ...]:
-    values = plain(classes)
-    values = values if isinstance(values, Iterable) else [values]
-    whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in map(plain, values))
-    return tuple(sorted({_count("each of classes", value) for value in whole}))
-
-
-def _layout(layout: str | None, shape: tuple[int, ...]) -> str:
-    if layout is None:
-        if shape[2] > 256 and shape[2] > shape[1]:
-            raise ValueError(
-                f"prediction of shape {tuple(shape)} looks channel-first, so say its layout: 'yolov8' for "
-                "(batch, 4 + classes, boxes), 'yolov5' for (batch, boxes, 5 + classes), "
-                "or 'yolov8-rows' for (batch, boxes, 4 + classes)"
-            )
-        return "yolov5"
-    return check_choice("layout", layout, LAYOUTS)

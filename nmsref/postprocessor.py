@@ -3,33 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Unpack
 
 import numpy as np
 
 from nmsref import arrays, backends, dispatch
-from nmsref.backends.base import HeadRunner
+from nmsref.backends.base import Runner
+from nmsref.checks import check_choice, plain
 from nmsref.detections import Detections
-from nmsref.heads import settings
 from nmsref.heads.head import Head
-from nmsref.heads.layouts import other_input_size
-from nmsref.heads.resize import Frame, Resize, frames
+from nmsref.heads.resize import RESIZES, Frame, Resize, frames
 from nmsref.integrations import torch_stand_ins
-from nmsref.options import Options, plain
+from nmsref.options import ConfThres, HeadOptions, Options, resolve_for_head
 
 VERSION = 1
 """Of the description that pickles and torch graphs hold."""
-MOST_PREPARED = 32
-"""The kinds of outputs (batch sizes, mostly) for which a runner is kept."""
-
-
-class _Prepared(NamedTuple):
-    runner: HeadRunner
-    images: int
-    other_input: str | None
-    """Why `input_size` cannot be right, which matters only for undoing a resize."""
 
 
 class Postprocessor:
@@ -46,27 +36,31 @@ class Postprocessor:
     """
 
     # With slots, `post.conf_thres = 0.5` raises an error, where it would otherwise be ignored.
-    __slots__ = ("_backend", "_description", "_head", "_options", "_prepared", "_resize")
+    __slots__ = ("_backend", "_description", "_head", "_options", "_resize")
 
     def __init__(
         self,
         head: Head,
-        conf_thres: float | Sequence[float] | Mapping[int, float] = 0.25,
+        conf_thres: ConfThres = 0.25,
         iou_thres: float = 0.45,
         *,
         resize: Resize = "letterbox",
         backend: str = "auto",
-        **options: Any,
+        **options: Unpack[HeadOptions],
     ) -> None:
         resize, backend = plain(resize), plain(backend)
-        self._options = settings.resolve_for_head(head, conf_thres, iou_thres, options)
-        settings.check_resize(head, resize)
+        self._options = resolve_for_head(head, conf_thres, iou_thres, options)
+        check_choice("resize", resize, RESIZES)
+        if head.task == "obb" and resize == "stretch":
+            raise ValueError(
+                "resize='stretch' cannot be undone for task 'obb': a stretched rotated box is no rectangle"
+            )
         if backend != "auto":
             backends.load(backend)  # If it cannot run, say so now.
         self._head, self._resize, self._backend = head, resize, backend
-        self._prepared: dict[Hashable, _Prepared] = {}
         described = {"version": VERSION, "head": json.loads(head.to_json()), "options": self._options.stored()}
-        self._description = json.dumps(described | {"resize": resize, "backend": backend})  # For graphs and pickles.
+        described |= {"resize": resize, "backend": backend, "check_head": self._options.check_head}
+        self._description = json.dumps(described)  # For graphs, pickles and the cache.
 
     @property
     def head(self) -> Head:
@@ -108,28 +102,28 @@ class Postprocessor:
     def __reduce__(self) -> tuple[Any, ...]:
         return from_description, (self._description,)
 
-    def _start(self, outputs: Sequence[Any], image_size: Any) -> tuple[HeadRunner, tuple[Frame, ...]]:
-        key = tuple(map(_signature, outputs))
-        runner, images, other_input = self._prepared.get(key) or self._prepare(key, outputs)
-        fitted = frames(image_size, self._head.input_size, self._resize)
-        if other_input and (fitted or self._head.coordinates == "unit"):
-            raise ValueError(other_input)
+    def _start(self, outputs: Sequence[Any], image_size: Any) -> tuple[Runner, tuple[Frame, ...]]:
+        try:
+            prepared = dispatch.for_head(outputs, self._backend, self._head, self._options, self._description)
+        except AttributeError:
+            _refuse_all_but_arrays(outputs)
+            raise
+        fitted, images = frames(image_size, self._head.input_size, self._resize), prepared.task.reading.images
+        if prepared.other_input and (fitted or self._head.coordinates == "unit"):
+            raise ValueError(prepared.other_input)
         if len(fitted) > 1 and len(fitted) != images:
             raise ValueError(f"image_size has {len(fitted)} sizes for {images} images: give one, or one for each")
-        return runner, fitted
+        return prepared.runner, fitted
 
-    def _prepare(self, key: Hashable, outputs: Sequence[Any]) -> _Prepared:
-        places = {(arrays.kind(output), str(getattr(output, "device", "cpu"))) for output in outputs}
-        if len(places) > 1:
-            found = " and ".join(f"{kind} on {device}" for kind, device in sorted(places))
-            raise ValueError(f"outputs must be of one framework and on one device, got {found}")
-        reading = self._head.read([output.shape for output in outputs], list(map(arrays.dtype_name, outputs)))
-        options = settings.complete(self._options, reading)
-        runner = dispatch.head_runner(self._backend, outputs, reading, options, self._head.input_size)
-        if len(self._prepared) >= MOST_PREPARED:
-            self._prepared.clear()  # One step, so threads need no lock.
-        prepared = self._prepared[key] = _Prepared(runner, reading.images, other_input_size(self._head, reading))
-        return prepared
+
+def _refuse_all_but_arrays(outputs: Sequence[Any]) -> None:
+    for output in outputs:
+        if arrays.kind(output) == "numpy" and not isinstance(output, np.ndarray):
+            raise TypeError(
+                "outputs must be a NumPy array, a tensor or a CuPy array, or a list of them; got a "
+                f"{type(output).__name__} (if the model also returns its inner features, as ultralytics' do, pass "
+                "model(pictures)[0])"
+            ) from None
 
 
 @lru_cache(64)
@@ -142,18 +136,6 @@ def from_description(description: str) -> Postprocessor:
     fields: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value for name, value in given["options"].items()
     }
+    fields |= {"weighted_extras": fields["yolov5_quirks"], "check_head": given.get("check_head", True)}
     post._options, post._description = Options(**fields), description
     return post
-
-
-def _signature(output: Any) -> tuple[Any, ...]:
-    """What a runner may take to be the same from call to call."""
-    if type(output) is np.ndarray:
-        return np.ndarray, output.dtype, output.shape
-    try:
-        return arrays.signature(output)
-    except AttributeError:
-        raise TypeError(
-            f"outputs must be a NumPy array, a tensor or a CuPy array, or a list of them; got a {type(output).__name__}"
-            " (if the model also returns its inner features, as ultralytics' do, pass model(pictures)[0])"
-        ) from None

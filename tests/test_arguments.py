@@ -7,8 +7,7 @@ import pytest
 
 import nmsref
 from nmsref import compat, scenes
-from nmsref.heads import settings
-from nmsref.options import Profile
+from nmsref.options import HeadOptions, Profile
 
 ROWS = scenes.head(np.random.default_rng(0), "yolov5", rows=200, classes=4)[None]
 PLANES = scenes.head(np.random.default_rng(0), "yolov8", rows=200, classes=4)[None]
@@ -37,6 +36,7 @@ SHARED = FILTERS | {
     "conf_thres": [0.125, [0.125, 0.5, 0.25, 0.75], dict.fromkeys(range(4), 0.75)],
     "max_nms": [9],
     "merge": [True],
+    "check_head": [False],
     "redundant": [False],
     "profile": ["yolov5-7", Profile(8, 3, 20, "yolov5", True, True)],
     "backend": ["auto", "reference"],
@@ -141,7 +141,7 @@ def test_every_option_is_tried():
     tried[nmsref.Head] |= tried["quantised Head"] | tried["pose Head"]
     for function in filter(callable, CALLS):
         assert set(inspect.signature(function).parameters) - data <= tried[function]
-    assert set(settings._ACCEPTED) <= tried[nmsref.Postprocessor]
+    assert set(HeadOptions.__annotations__) <= tried[nmsref.Postprocessor]
 
 
 @pytest.mark.parametrize("option", ["max_det", "conf_thres", "profile"])

@@ -83,6 +83,7 @@ CHANGES = {
     "soft": [{"soft": "linear"}],
     "sigma": [{"sigma": 0.1}, {"sigma": 0.1, "soft": "gaussian"}],
     "class_groups": [{"class_groups": [[0, 1]]}],
+    "check_head": [{"check_head": False}],
 }
 """For each option, calls that use it. If a call cannot be exported, its last option is the reason."""
 OPTIONS = list(inspect.signature(nmsref.non_max_suppression).parameters)[1:]

@@ -52,7 +52,7 @@ def passes(monkeypatch):
 def assert_exact(prediction, **given):
     options = resolve(prediction.shape, multi_label=True, **given)
     [wanted], [wanted_rows] = nmsref.backends.load("reference").detect(prediction, options)
-    [found], [rows] = cpu.NumbaBackend().prepare(prediction.shape, prediction.dtype, options)(prediction)
+    [found], [rows] = cpu.NumbaBackend().detect(prediction, options)
     np.testing.assert_array_equal(rows, wanted_rows)
     np.testing.assert_allclose(found, wanted, rtol=1e-6 if options.merge or options.soft else 0)
 

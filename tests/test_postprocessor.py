@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import nmsref
-from nmsref import Frame, Head, Postprocessor, dispatch, postprocessor, scenes
+from nmsref import Frame, Head, Postprocessor, dispatch, scenes
 
 ANCHORS = [[10, 13, 16, 30, 33, 23], [30, 61, 62, 45, 59, 119], [116, 90, 156, 198, 373, 326]]
 EVERY_FIELD = Head(
@@ -295,21 +295,22 @@ def test_tensors_give_tensors():
 
 
 def test_a_runner_is_prepared_once_and_only_so_many_are_kept(monkeypatch):
-    prepared, head_runner = [], dispatch.head_runner
-    monkeypatch.setattr(dispatch, "head_runner", lambda *given: prepared.append(1) or head_runner(*given))
+    prepared, prepare = [], dispatch._prepare
+    monkeypatch.setattr(dispatch, "_prepare", lambda *given: prepared.append(1) or prepare(*given))
+    dispatch._slot.cache_clear()
     post = Postprocessor(ROWS)
     post(rows(0))
     post([rows(1)], (333, 500))
     assert len(prepared) == 1
-    for count in range(postprocessor.MOST_PREPARED):
+    for count in range(dispatch.MOST_PREPARED):
         post(rows()[:, :count])
     post(rows())
-    assert len(prepared) == postprocessor.MOST_PREPARED + 2
+    assert len(prepared) == dispatch.MOST_PREPARED + 2
 
 
 def test_a_postprocessor_is_pickled_and_shared_by_threads():
     post = Postprocessor(ROWS, {1: 0.5}, 0.6, resize="stretch", max_det=5)
-    calls = [(rows(seed)[:, : 200 + seed], (300 + seed, 500)) for seed in range(2 * postprocessor.MOST_PREPARED)]
+    calls = [(rows(seed)[:, : 200 + seed], (300 + seed, 500)) for seed in range(64)]
     wanted = [post(*call) for call in calls]
     copy = pickle.loads(pickle.dumps(post))
     with ThreadPoolExecutor(4) as pool:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nmsref
-from nmsref import api, arrays, compat, dispatch, scenes
+from nmsref import compat, dispatch, scenes
 
 torch = pytest.importorskip("torch")
 
@@ -14,27 +14,21 @@ HEAD = scenes.head(np.random.default_rng(0), rows=300, classes=3)[None]
 
 @pytest.fixture
 def preparations(monkeypatch):
-    """Take CPU tensors for CUDA ones, and list the options that the GPU is prepared for."""
-    asked = []
-
-    def prepare_on_gpu(name, prediction, options):
-        asked.append(options)
-        return lambda prediction, return_index: ([options], [return_index])
-
-    monkeypatch.setattr(arrays, "device", lambda array: "cuda")
-    monkeypatch.setattr(dispatch, "prepare_on_gpu", prepare_on_gpu)
-    api._slot.cache_clear()
-    yield asked
-    api._slot.cache_clear()
+    """A list that gets an item whenever a call is prepared."""
+    asked, prepare = [], dispatch._prepare
+    monkeypatch.setattr(dispatch, "_prepare", lambda *given: asked.append(given) or prepare(*given))
+    dispatch._slot.cache_clear()
+    return asked
 
 
-def test_the_gpu_is_prepared_once_for_each_kind_of_call(preparations):
+def test_each_kind_of_call_is_prepared_once(preparations):
     for _ in range(2):
         tensor = torch.tensor(HEAD)
         for prediction in (tensor, tensor.half(), tensor[:, :100], tensor.mT.contiguous().mT):
-            assert nmsref.non_max_suppression(prediction, return_index=True)[1] == [True]
+            nmsref.non_max_suppression(prediction, return_index=True)
         for options in [
-            {"backend": "cuda"},
+            {"backend": "reference"},
+            {"classes": {1, 2}},
             {"classes": [0, 1]},
             {"classes": np.array([0, 2])},
             {"conf_thres": [0.1, 0.2, 0.3]},
@@ -44,13 +38,13 @@ def test_the_gpu_is_prepared_once_for_each_kind_of_call(preparations):
             {"class_groups": [[0], [1]]},
         ]:
             nmsref.non_max_suppression(tensor, **options)
-        assert len(preparations) == 12
+        assert len(preparations) == 13
 
 
 def test_only_so_many_preparations_are_kept(preparations):
-    for max_det in [*range(100), 0]:
+    for max_det in [*range(dispatch.MOST_PREPARED), 0]:
         nmsref.non_max_suppression(torch.tensor(HEAD), max_det=max_det)
-    assert len(preparations) == 101
+    assert len(preparations) == dispatch.MOST_PREPARED + 1
 
 
 @on_each_device

@@ -3,23 +3,43 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from typing import Any, ClassVar, Protocol
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from nmsref.detections import Detections
+from nmsref.heads.labels import Labels
 from nmsref.heads.reading import Reading
 from nmsref.heads.resize import Frame
 from nmsref.options import Options
 
+Batch = tuple[list[Any], list[Any]]
+"""Per image, the detections (n, 6 + nm) and their int64 input rows."""
 
-class HeadRunner(Protocol):
-    """Decoding, suppression and restoring, prepared for one head. Any number of threads may use it at once.
 
-    `frames` has one entry for all images, one for each, or none to stay in the model's pixels.
+class Task(NamedTuple):
+    """All that is known of a call before its values are."""
+
+    reading: Reading
+    options: Options
+    input_size: tuple[int, int] = (0, 0)
+    """Of the model, for masks."""
+
+
+class Runner(Protocol):
+    """A task, prepared for one kind of arrays. Any number of threads may use it at once.
+
+    It takes the caller's arrays, and returns the same type. `frames` has one entry for all images, one for each, or
+    none to stay in the model's pixels.
     """
+
+    takes_labels: bool
+    """If not, labels are appended to a copy of the prediction."""
+
+    def tables(self, prediction: Any, return_index: bool, labels: Labels = ()) -> Batch:
+        """For `non_max_suppression`. The rows may be left out unless they are asked for."""
 
     def detect(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]: ...
 
@@ -44,26 +64,21 @@ class Backend(ABC):
     """Those of `options.FEATURES` that it has. It is asked for no other; with "overlap", `nms` takes that argument."""
 
     @abstractmethod
-    def detect(self, prediction: Any, options: Options) -> tuple[list[Any], list[Any]]:
+    def detect(self, prediction: Any, options: Options) -> Batch:
         """A batch with its labels appended -> per image, the detections (n, 6 + nm) and their int64 input rows."""
 
     @abstractmethod
     def nms(self, boxes: Any, scores: Any, iou_thres: float, classes: Any | None) -> Any:
         """Corner boxes (n, 4), scores (n,) and integer classes (n,) or None -> the int64 indices kept, best first."""
 
-    def prepare(
-        self, shape: tuple[int, ...], dtype: np.dtype, options: Options
-    ) -> Callable[[Any], tuple[list[Any], list[Any]]]:
-        """`detect` for NumPy batches of one shape and dtype. Override it to do once what each call would repeat."""
-        return partial(self.detect, options=options)
+    def prepare(self, outputs: Sequence[Any], task: Task) -> Runner:
+        """What runs `task` on outputs of the same kind, device, shapes, strides and dtypes as these.
 
-    def prepare_head(
-        self, outputs: Sequence[Any], reading: Reading, options: Options, input_size: tuple[int, int]
-    ) -> HeadRunner:
-        """What runs a head on outputs of the same kind, device, shapes, strides and dtypes as these."""
+        By default NumPy decodes and restores, around `detect`. Override it to do all in the backend.
+        """
         from nmsref.backends.shared_decode import SharedRunner
 
-        return SharedRunner(self, reading, options, input_size)
+        return SharedRunner(self, task)
 
     def nms_rotated(self, boxes: Any, scores: Any, iou_thres: float) -> Any:
         """With the feature "rotated": as `nms`, for rows of cx, cy, w, h, radians."""

@@ -21,8 +21,8 @@ _BUILT_IN = (
     "class_offset",
 )  # fmt: skip
 """The fields of `Options` that the graph implements."""
-_WITHOUT_EFFECT = ("redundant", "sigma", "yolov5_quirks", "fast_rotated")
-"""These only adjust what the graph refuses: merging, soft suppression, labels and rotated boxes."""
+_WITHOUT_EFFECT = ("redundant", "sigma", "yolov5_quirks", "fast_rotated", "check_head")
+"""These change no result, or only adjust what the graph refuses: merging, soft suppression, labels, rotated boxes."""
 
 # Scores of 0 or less are never selected, which masks a box out of a class.
 _SUPPRESS = """
@@ -65,8 +65,8 @@ def _constants(kind: str, **values: Any) -> str:
 
 def _candidates(options: Options) -> str:
     """`head` -> `scores` (images, n, classes), -1 where there is no candidate, for the n rows that some image needs."""
-    objectness = options.layout == "yolov5"
-    rows_axis, columns_axis = ("two", "one") if options.layout == "yolov8" else ("one", "two")
+    objectness = options.rows_layout.has_objectness
+    rows_axis, columns_axis = ("two", "one") if options.rows_layout.channels_first else ("one", "two")
     gate = "four, five" if objectness else "four, last_class"
     text = f"""
         wide = Cast<to = 1>(head)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from nmsref import arrays
-from nmsref.backends.base import Backend
+from nmsref.backends.base import Backend, Batch, Task
 from nmsref.detections import Detections
-from nmsref.heads.reading import BoxForm, Reading
+from nmsref.heads.labels import Labels
+from nmsref.heads.reading import BoxForm
 from nmsref.heads.resize import Frame, frame_of, mask_sampling
 from nmsref.options import Options
 from nmsref.reference import decode, restore
@@ -20,10 +21,18 @@ Found = tuple[np.ndarray, np.ndarray]
 
 
 class SharedRunner:
-    """A `HeadRunner` that keeps nothing between calls."""
+    """A `Runner` that keeps nothing between calls."""
 
-    def __init__(self, backend: Backend, reading: Reading, options: Options, input_size: tuple[int, int]) -> None:
-        self._backend, self._reading, self._options, self._input_size = backend, reading, options, input_size
+    takes_labels = False
+
+    def __init__(self, backend: Backend, task: Task) -> None:
+        self._backend, self._reading, self._options = backend, task.reading, task.options
+        self._input_size = task.input_size
+
+    def tables(self, prediction: Any, return_index: bool, labels: Labels = ()) -> Batch:
+        detections, rows = self._backend.detect(arrays.convert(prediction, self._backend.arrays), self._options)
+        rows = [arrays.like(each, prediction) for each in rows] if return_index else []
+        return [arrays.like(each, prediction) for each in detections], rows
 
     def detect(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]:
         reading, results = self._reading, []
@@ -63,7 +72,7 @@ class SharedRunner:
         if self._reading.levels[0].box.channel.axis == 1:
             options = options._replace(layout="yolov8")
         # A backend multiplies the extras by the objectness (rule 4). Unless that is wanted, they are read again.
-        read_again = self._reading.has_objectness and options.nm > 0 and not options.yolov5_quirks
+        read_again = self._reading.has_objectness and options.nm > 0 and not options.weighted_extras
 
         results = []
         for number, (found, rows) in enumerate(self._suppress(prediction, options)):
@@ -82,7 +91,7 @@ class SharedRunner:
         else:  # Of the extras, only an angle matters to suppression.
             [(found, kept)] = self._suppress(table[None], options._replace(nm=int(options.rotated)))
         rows = rows[kept]
-        return np.hstack([found[:, :6], decode.extras(image, rows, options.yolov5_quirks)]), rows
+        return np.hstack([found[:, :6], decode.extras(image, rows, options.weighted_extras)]), rows
 
     def _suppress(self, prediction: Any, options: Options) -> list[Found]:
         detections, rows = self._backend.detect(arrays.convert(prediction, self._backend.arrays), options)

@@ -42,7 +42,7 @@ class WrappingBackend(Backend):
     @np.errstate(all="ignore")
     def detect(self, prediction: np.ndarray, options: Options) -> tuple[list[np.ndarray], list[np.ndarray]]:
         self._check(prediction)
-        results = [self._detect(image.T if options.layout == "yolov8" else image, options) for image in prediction]
+        results = [self._detect(options.rows_layout.as_rows(image), options) for image in prediction]
         return [detections for detections, _ in results], [rows for _, rows in results]
 
     @np.errstate(all="ignore")
@@ -101,12 +101,12 @@ def _rank(scores: np.ndarray) -> np.ndarray:
 
 def _select(table: np.ndarray, options: Options) -> tuple[np.ndarray, np.ndarray]:
     """The candidates of one image as output rows, and the input row of each."""
-    first = options.first_class_column
+    first, has_objectness = options.first_class_column, options.rows_layout.has_objectness
     class_count = table.shape[1] - first - options.nm
-    best = table[:, 4] if first == 5 else np.fmax.reduce(table[:, 4 : 4 + class_count], axis=1)
+    best = table[:, 4] if has_objectness else np.fmax.reduce(table[:, 4 : 4 + class_count], axis=1)
     rows = np.flatnonzero(best > options.conf_thres)
     table = table[rows]
-    values = table[:, 5:] * table[:, 4:5] if first == 5 else table[:, 4:]
+    values = table[:, 5:] * table[:, 4:5] if has_objectness else table[:, 4:]
 
     scores = values[:, :class_count]
     if options.multi_label:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nmsref.heads.labels import append_labels
+from nmsref.heads.labels import append_labels, check_labels
 from nmsref.options import Options
 
 NO_CAP = 1_000_000
@@ -61,7 +61,11 @@ class Case:
     @cached_property
     def images(self) -> np.ndarray:
         """`table` with the labels appended."""
-        return append_labels(self.table, self.labels, self.options) if self.labels else self.table
+        if not self.labels:
+            return self.table
+        layout, nm = self.options.rows_layout, self.options.nm
+        labels = check_labels(self.labels, len(self.table), layout.size(self.table.shape, nm)[1])
+        return append_labels(self.table, labels, layout, nm, self.options.yolov5_quirks)
 
     @cached_property
     def size(self) -> int:

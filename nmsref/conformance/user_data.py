@@ -36,7 +36,7 @@ def cases_from(
     prediction = read_prediction(path, source, nm=nm, layout=layout, profile=setup.profile).astype(np.float32)
     if not len(prediction):
         raise ValueError(f"{path}: it holds no images")
-    options = resolve(prediction.shape, setup.conf_thres, nm=nm, layout=layout, profile=setup.profile)
+    options = resolve(prediction.shape, conf_thres=setup.conf_thres, nm=nm, layout=layout, profile=setup.profile)
     builder = Builder(setup)
     for number, image in enumerate(prediction):
         if setup.level == "boxes":

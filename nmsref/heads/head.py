@@ -12,12 +12,12 @@ from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 
-from nmsref.heads.layouts import LAYOUTS, TASKS, Task
+from nmsref.checks import check_choice, plain
+from nmsref.heads.layouts import LAYOUTS, TASKS, LayoutName, Task
 from nmsref.heads.reading import BoxForm, Reading
 from nmsref.heads.resize import check_size
 from nmsref.io.text import open_text
 from nmsref.io.writing import write_text
-from nmsref.options import check_choice, plain
 
 Coordinates = Literal["pixels", "unit"]
 Anchors = tuple[tuple[tuple[float, float], ...], ...]
@@ -55,7 +55,7 @@ class Head:
         names: The name of each class: a list, or a dict by class id.
     """
 
-    layout: str
+    layout: LayoutName
     num_classes: int
     input_size: tuple[int, int]
     task: Task
@@ -72,7 +72,7 @@ class Head:
 
     def __init__(
         self,
-        layout: str,
+        layout: LayoutName,
         *,
         num_classes: int,
         input_size: Sequence[int] = (640, 640),

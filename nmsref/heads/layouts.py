@@ -5,16 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
 from nmsref.heads.outputs import INTEGERS, Block, Output, Role, Split, Widths, assign, describe, map_block, map_size
-from nmsref.heads.reading import NO_STEP, Angle, BoxForm, Field, Keypoints, Level, Reading, Step
-from nmsref.options import Options
+from nmsref.heads.reading import Angle, BoxForm, Field, Keypoints, Level, Reading, Step
 
 if TYPE_CHECKING:
     from nmsref.heads.head import Head
+
+RowLayout = Literal["yolov5", "yolov8", "yolov8-rows"]
+"""Those that need no `Head`."""
+LayoutName = Literal[RowLayout, "end2end", "boxes-scores", "yolov5-maps", "darknet-maps", "yolov8-maps", "yolox"]
+SAY_THE_LAYOUT = (
+    "say its layout: 'yolov8' for (batch, 4 + classes, boxes), 'yolov5' for (batch, boxes, 5 + classes), "
+    "or 'yolov8-rows' for (batch, boxes, 4 + classes)"
+)
 
 Task = Literal["detect", "segment", "pose", "obb"]
 TASKS: tuple[Task, ...] = get_args(Task)
@@ -51,6 +58,36 @@ class Layout:
     @property
     def on_grid(self) -> bool:
         return isinstance(self, Maps)
+
+    @property
+    def channels_first(self) -> bool:
+        return self.channel_axis == 1
+
+    @property
+    def first_class_column(self) -> int:
+        return 5 if self.has_objectness else 4
+
+    @property
+    def decoded(self) -> RowLayout:
+        """The layout of this one's rows once they are decoded."""
+        return "yolov5" if self.has_objectness else "yolov8-rows"
+
+    def as_rows(self, prediction: Any) -> Any:
+        """A view of a prediction, or of one image of it, whose last axes are rows and columns; and its own inverse."""
+        return prediction.swapaxes(-1, -2) if self.channels_first else prediction
+
+    def size(self, shape: Sequence[int], nm: int) -> tuple[int, int]:
+        """The number of rows and of classes in a prediction, or one image of it, of this shape."""
+        rows, columns = (shape[-1], shape[-2]) if self.channels_first else (shape[-2], shape[-1])
+        return rows, columns - self.first_class_column - nm
+
+    def read_prediction(self, shape: Sequence[int], nm: int, corners: bool, rotated: bool) -> Reading:
+        """The `Reading` of one array of decoded rows in floating point, whose shape is already checked."""
+        _, class_count = self.size(shape, nm)
+        widths = {BOX: 4, OBJECTNESS: 1, SCORES: class_count, EXTRAS: nm}
+        levels = self._rows([Output(0, tuple(shape), "float32", 1.0, 0)], widths)
+        form, angle = BoxForm.CORNERS if corners else BoxForm.CENTRE, Angle.RADIANS if rotated else None
+        return Reading(shape[0], class_count, form, levels, angle=angle)
 
     def read(self, head: Head, shapes: Sequence[Sequence[int]], dtypes: Sequence[str]) -> Reading:
         outputs = describe(head, shapes, dtypes)
@@ -125,6 +162,9 @@ class Layout:
     def _levels(self, head: Head, outputs: list[Output], widths: Widths) -> tuple[Level, ...]:
         if any(len(output.shape) != 3 for output in outputs):
             raise ValueError("its rows have 3 axes; for maps choose another layout, and for prototypes task='segment'")
+        return self._rows(outputs, widths)
+
+    def _rows(self, outputs: list[Output], widths: Widths) -> tuple[Level, ...]:
         row_axis = 3 - self.channel_axis
         blocks = [Block(each, each.shape[self.channel_axis], self.channel_axis, Step(row_axis, 1)) for each in outputs]
         fields = assign(blocks, self.splits, widths)
@@ -268,21 +308,3 @@ def other_input_size(head: Head, reading: Reading) -> str | None:
         f"{reading.rows} rows come from an input of another size than {height} x {width}, which has {cells} cells; "
         "set the Head's input_size to the (height, width) that the model was given, and check strides"
     )
-
-
-def read_prediction(shape: tuple[int, ...], options: Options) -> Reading:
-    """The `Reading` of a prediction as `non_max_suppression` takes it: one output of decoded rows, already checked."""
-    layout = LAYOUTS[options.layout]
-    rows, class_count = options.head_size(shape)
-    along_row, along_rows = Step(layout.channel_axis, 1), Step(3 - layout.channel_axis, 1)
-
-    def field(first: int, channels: int) -> Field | None:
-        start = (0, first, 0) if layout.channel_axis == 1 else (0, 0, first)
-        return Field(0, channels, start, NO_STEP, NO_STEP, along_rows, along_row) if channels else None
-
-    first_class = options.first_class_column
-    box, scores = field(0, 4), field(first_class, class_count)
-    assert box is not None
-    assert scores is not None
-    level = Level(1, rows, box, field(4, first_class - 4), scores, field(first_class + class_count, options.nm))
-    return Reading(shape[0], class_count, BoxForm.CORNERS if options.corners else BoxForm.CENTRE, (level,))

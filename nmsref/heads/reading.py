@@ -27,7 +27,7 @@ class BoxForm(IntEnum):
 
 
 class Angle(IntEnum):
-    """What the one extra of a head of rotated boxes holds."""
+    """What the last extra of a head of rotated boxes holds."""
 
     RADIANS = 0
     HALF_TURNS = 1

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from nmsref.options import plain
+from nmsref.checks import plain
 
 Resize = Literal["letterbox", "letterbox-top-left", "stretch"]
 RESIZES: tuple[Resize, ...] = get_args(Resize)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from pathlib import Path
 from typing import Any
 
 from nmsref.backends import onnx_graph
 from nmsref.errors import BackendError
 from nmsref.io.writing import writing
-from nmsref.options import is_per_class, resolve
+from nmsref.options import DEFAULTS, is_per_class, resolve
 
 
 def export(
@@ -24,7 +23,7 @@ def export(
     An option that the graph does not implement raises `ValueError`.
     """
     for name in options:
-        if name not in inspect.signature(resolve).parameters:
+        if name not in DEFAULTS:
             raise onnx_graph.cannot_export(name)
     if is_per_class(options.get("conf_thres")):  # With no shape, `resolve` would complain of their number instead.
         raise onnx_graph.cannot_export("class_thres")

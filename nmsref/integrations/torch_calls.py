@@ -5,7 +5,6 @@ torch.compile reads all of this, so it keeps to simple Python.
 
 from __future__ import annotations
 
-import inspect
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -16,10 +15,6 @@ import torch
 import nmsref.integrations.torch_ops  # noqa: F401  (It registers the operators.)
 from nmsref.detections import Detections
 from nmsref.integrations.torch_settings import encode, encode_image_size
-from nmsref.options import resolve
-
-_RESOLVED = tuple(inspect.signature(resolve).parameters)[1:]
-"""The names of the settings that `resolve` takes after the shape."""
 
 _FIELDS_OF_TASK = {"detect": (), "segment": ("masks",), "pose": ("keypoints",), "obb": ("angles",)}
 _COMMON_FIELDS = ("boxes", "scores", "classes", "rows")
@@ -41,13 +36,6 @@ def on_batch(name: str, prediction: torch.Tensor, settings: dict[str, Any], retu
     flat = getattr(torch.ops.nmsref, name)(prediction, *encoded)
     detections, rows = flat[: len(flat) // 2], flat[len(flat) // 2 :]
     return (detections, rows) if return_index else detections
-
-
-def non_max_suppression(
-    prediction: torch.Tensor, resolved: tuple[Any, ...], others: dict[str, Any], return_index: bool
-) -> Any:
-    settings = {name: resolved[place] for place, name in enumerate(_RESOLVED)}
-    return on_batch("non_max_suppression", prediction, {**settings, **others}, return_index)
 
 
 def postprocess(description: str, task: str, outputs: Sequence[torch.Tensor], image_size: Any) -> list[Detections]:

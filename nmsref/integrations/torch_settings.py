@@ -19,7 +19,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from nmsref.heads.resize import Frame
-from nmsref.options import Profile
+from nmsref.options import Profile, ProfileName
 
 VERSION = 1
 
@@ -37,7 +37,7 @@ def decode(text: str, tensors: list[torch.Tensor]) -> dict[str, Any]:
     return _filled(_parsed(text), iter(tensors)) if tensors else _parsed(text)
 
 
-def decode_profile(profile: Any) -> str | Profile:
+def decode_profile(profile: Any) -> ProfileName | Profile:
     return Profile(*profile) if isinstance(profile, tuple) else profile
 
 

@@ -308,7 +308,7 @@ def _with_probabilities(prediction: np.ndarray, sigmoid: bool | None, head: dict
     except ValueError as error:
         raise ValueError(str(error).replace("say its layout", "give --layout")) from None
     prediction = prediction.copy() if sigmoid else prediction
-    table = prediction.mT if options.layout == "yolov8" else prediction
+    table = options.rows_layout.as_rows(prediction)
     scores = table[..., 4 : table.shape[2] - options.nm]
     if sigmoid:
         with np.errstate(over="ignore"):

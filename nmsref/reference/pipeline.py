@@ -21,7 +21,7 @@ def postprocess(
         found, rows = decode.filter_finished(table, reading.class_count, options)  # rule 26
     else:
         found, rows = detect(table, options._replace(nm=int(options.rotated)))  # rules 2 to 13
-    found = np.hstack([found[:, :6], decode.extras(image, rows, options.yolov5_quirks)])  # rule 25
+    found = np.hstack([found[:, :6], decode.extras(image, rows, options.weighted_extras)])  # rule 25
     found = restore.restore(found, reading, frame)  # rule 27
 
     masks = None

@@ -68,8 +68,8 @@ def nms(
 @np.errstate(all="ignore")
 def candidates(image: np.ndarray, options: Options, labels: np.ndarray | None = None) -> Candidates:
     """Rules 2 to 7: the candidates of one image, in row then class order."""
-    table = image.T if options.layout == "yolov8" else image
-    if options.layout != "yolov5":
+    table, has_objectness = options.rows_layout.as_rows(image), options.rows_layout.has_objectness
+    if not has_objectness:
         table = np.insert(table, 4, 1, axis=1)  # With no objectness, rule 4 multiplies by 1.
     class_count = table.shape[1] - 5 - options.nm
     conf_thres = table.dtype.type(options.conf_thres)
@@ -82,7 +82,7 @@ def candidates(image: np.ndarray, options: Options, labels: np.ndarray | None = 
         added[np.arange(len(labels)), 5 + labels[:, 0].astype(int)] = 1
         table = np.concatenate([table, added])
 
-    rows = np.flatnonzero((table[:, 4] > conf_thres) | (options.layout != "yolov5"))  # rule 2
+    rows = np.flatnonzero((table[:, 4] > conf_thres) | (not has_objectness))  # rule 2
     table = table[rows]
 
     products = table[:, 5:] * table[:, 4:5]  # rule 4

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -57,23 +55,6 @@ class NumbaBackend(Backend):
             _detect(np.zeros(prediction.shape[1:], prediction.dtype), plan, options, threads=1)
         results = spread(lambda image: _detect(image, plan, options, threads=1), list(prediction), threads)
         return [detections for detections, _ in results], [rows for _, rows in results]
-
-    def prepare(self, shape: tuple[int, ...], dtype: np.dtype, options: Options) -> Callable[[np.ndarray], Batch]:
-        plan = _plan(shape, dtype, options)
-        _, _, kernels, listed, selection, suppression, staged = plan
-        if staged or shape[0] != 1 or math.prod(shape) * dtype.itemsize >= 2 * HUGE_IMAGE * BYTES_PER_THREAD:
-            return super().prepare(shape, dtype, options)
-        nm = options.nm
-
-        def detect_one(prediction: np.ndarray) -> Batch:
-            if not prediction.flags.carray:
-                return self.detect(prediction, options)
-            detections, rows, fits = kernels[dtype](prediction[0], listed, selection, suppression, nm)
-            if not fits:
-                detections, rows = detect_in_bands(prediction[0], plan, options)
-            return [detections], [rows]
-
-        return detect_one
 
     def nms(
         self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float, classes: np.ndarray | None, overlap: str = "iou"

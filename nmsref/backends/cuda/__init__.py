@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from nmsref.backends.base import Backend, HeadRunner
+from nmsref.backends.base import Backend, Batch, Runner, Task
 from nmsref.backends.cuda import health
 from nmsref.errors import BackendError
-from nmsref.heads.layouts import read_prediction
-from nmsref.heads.reading import Reading
 from nmsref.options import Options
 
 
@@ -33,18 +31,11 @@ class CudaBackend(Backend):
         for kernel in catalogue.all_kernels():
             current.run(current.function, kernel)
 
-    def detect(self, prediction: Any, options: Options) -> tuple[list[Any], list[Any]]:
-        return self.prepare_like(prediction, options)(prediction, True)
+    def detect(self, prediction: Any, options: Options) -> Batch:
+        return self.prepare([prediction], Task(options.reading(prediction.shape), options)).tables(prediction, True)
 
-    def prepare_like(self, prediction: Any, options: Options) -> Callable[[Any, bool], tuple[list[Any], list[Any]]]:
-        """`run(prediction, return_index)` for arrays of this one's type, device, dtype, shape and strides."""
-        reading = read_prediction(prediction.shape, options)
-        return self._pipeline([prediction], reading, options, weighted_extras=True).tables
-
-    def prepare_head(
-        self, outputs: Sequence[Any], reading: Reading, options: Options, input_size: tuple[int, int]
-    ) -> HeadRunner:
-        return self._pipeline(outputs, reading, options, options.yolov5_quirks, input_size)
+    def prepare(self, outputs: Sequence[Any], task: Task) -> Runner:
+        return self._pipeline(outputs, task)
 
     def nms(self, boxes: Any, scores: Any, iou_thres: float, classes: Any | None, overlap: str = "iou") -> Any:
         return self._nms(boxes, scores, iou_thres, classes, overlap)

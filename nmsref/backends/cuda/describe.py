@@ -20,7 +20,7 @@ LOGIT_MARGIN = 1e-3
 """Far more than any rounding of a logit, so that the test of raw values never drops a candidate."""
 
 
-def settings_for(reading: Reading, options: Options, weighted_extras: bool) -> Settings:
+def settings_for(reading: Reading, options: Options) -> Settings:
     threshold, quirks = round_down(options.iou_thres), options.yolov5_quirks
     keypoints = reading.keypoints or Keypoints(0, 0)
     return Settings(
@@ -37,7 +37,7 @@ def settings_for(reading: Reading, options: Options, weighted_extras: bool) -> S
         multi_label=options.multi_label,
         has_thresholds=options.thresholds(reading.class_count) is not None,
         has_class_groups=options.class_groups is not None,
-        weighted_extras=weighted_extras and reading.has_objectness,
+        weighted_extras=options.weighted_extras and reading.has_objectness,
         form=reading.form,
         logits=reading.logits,
         unit_x=reading.unit[0],

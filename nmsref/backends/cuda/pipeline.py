@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any
 
 from nmsref import arrays
+from nmsref.backends.base import Batch, Task
 from nmsref.backends.cuda.describe import settings_for, source_for
 from nmsref.backends.cuda.emit import emit_padded
 from nmsref.backends.cuda.gpu import call, queue
@@ -22,9 +23,8 @@ from nmsref.backends.cuda.target import KEY_BUDGET, LIGHT_THREADS, RUN, TILE, dr
 from nmsref.backends.cuda.verdicts import Verdicts
 from nmsref.detections import Detections
 from nmsref.errors import BackendError
-from nmsref.heads.reading import Reading
+from nmsref.heads.labels import Labels
 from nmsref.heads.resize import Axis, Frame, frame_of, mask_sampling
-from nmsref.options import Options
 
 MAX_IMAGES = 65535
 """The height of a grid of blocks."""
@@ -42,29 +42,24 @@ _MASKS = packer(MaskArrays, int, Axis, Axis, Axis, Axis)
 
 
 class Pipeline:
-    """A `HeadRunner`, which also serves `non_max_suppression`."""
+    """A `Runner`."""
 
-    def __init__(
-        self,
-        outputs: Sequence[Any],
-        reading: Reading,
-        options: Options,
-        weighted_extras: bool,
-        input_size: tuple[int, int] = (0, 0),
-    ) -> None:
+    takes_labels = False
+
+    def __init__(self, outputs: Sequence[Any], task: Task) -> None:
+        reading, options = task.reading, task.options
         if reading.rows * reading.class_count > INDEX_MASK or reading.images > MAX_IMAGES:
             raise BackendError(f"the cuda backend takes at most {MAX_IMAGES} images of {INDEX_MASK} scores each")
         self._memory = memory = memory_for(outputs[0])
-        self._reading, self._input_size, self._gpu = reading, input_size, memory.gpu
+        self._reading, self._input_size, self._gpu = reading, task.input_size, memory.gpu
         placements = [Placement(encoding(output), memory.strides(output)) for output in outputs]
         self._source = source_for(reading, options, placements)
-        self._settings = settings_for(reading, options, weighted_extras)
+        self._settings = settings_for(reading, options)
         self._addresses, self._tables = struct.Struct(f"{len(outputs)}q"), b"".join(self._source.tables)
         self._most_keys = most_keys(self._source, self._settings)
         self._crowd_plan = lru_cache(8)(self._plan_crowd)
 
-    def tables(self, prediction: Any, return_index: bool) -> tuple[list[Any], list[Any]]:
-        """As `Backend.detect`, in the caller's framework. The rows are left out unless they are asked for."""
+    def tables(self, prediction: Any, return_index: bool, labels: Labels = ()) -> Batch:
         return self._gpu.run(self._as_tables, prediction, return_index) if self._reading.images else ([], [])
 
     def detect(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]:
@@ -112,7 +107,7 @@ class Pipeline:
             verdicts = Verdicts(self._memory, self._crowd_plan(keys), tables)
         return verdicts
 
-    def _as_tables(self, prediction: Any, return_index: bool) -> tuple[list[Any], list[Any]]:
+    def _as_tables(self, prediction: Any, return_index: bool) -> Batch:
         memory, inputs = self._memory, self._memory.place((prediction,))
         verdicts = self._suppress(inputs, ())
         tables = memory.empties(verdicts.kept, (6 + self._settings.nm,), "float32")

@@ -34,10 +34,10 @@ class Candidates(NamedTuple):
 
 def select_ranked(prediction: torch.Tensor, options: Options) -> Candidates:
     class_count = options.head_size(prediction.shape)[1]
-    table = prediction.mT if options.layout == "yolov8" else prediction
+    table = options.rows_layout.as_rows(prediction)
     images, rows = _may_offer(table, class_count, options).nonzero(as_tuple=True)
     table = table[images, rows]
-    values = table[:, 5:] * table[:, 4:5] if options.layout == "yolov5" else table[:, 4:]
+    values = table[:, 5:] * table[:, 4:5] if options.rows_layout.has_objectness else table[:, 4:]
 
     sources, classes, scores = _offers(values[:, :class_count], options)
     scores, order = scores.sort(descending=True, stable=True)
@@ -54,7 +54,7 @@ def select_ranked(prediction: torch.Tensor, options: Options) -> Candidates:
 
 def _may_offer(table: torch.Tensor, class_count: int, options: Options) -> torch.Tensor:
     """Rule 2. With no objectness, the best score rules out most rows as cheaply."""
-    if options.layout == "yolov5":
+    if options.rows_layout.has_objectness:
         return table[:, :, 4] > options.conf_thres
     best = table[:, :, 4 : 4 + class_count].amax(2)
     if options.multi_label:
