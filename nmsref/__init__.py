@@ -3,7 +3,7 @@
 try:
     from nmsref.api import batched_nms, nms, nms_rotated, non_max_suppression, soft_nms
     from nmsref.detections import Detections
-    from nmsref.errors import BackendError, TimeLimitError
+    from nmsref.errors import BackendError, MisreadError, TimeLimitError
     from nmsref.heads.head import Head
     from nmsref.heads.resize import Frame
     from nmsref.postprocessor import Postprocessor
@@ -19,6 +19,7 @@ __all__ = [
     "Detections",
     "Frame",
     "Head",
+    "MisreadError",
     "Postprocessor",
     "TimeLimitError",
     "batched_nms",

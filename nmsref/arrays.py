@@ -12,7 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from nmsref.errors import MisreadError
+
 FLOATS = ("float16", "bfloat16", "float32", "float64")
+
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+"""NumPy has no bfloat16, so the view of such a tensor has this type."""
 
 
 def kind(array: Any) -> str:
@@ -93,7 +98,7 @@ def device(array: Any) -> str:
     return "cuda" if framework == "cupy" else "cpu"
 
 
-_DTYPE_NAMES: dict[Any, str] = {}
+_DTYPE_NAMES: dict[Any, str] = {BFLOAT16: "bfloat16"}
 
 
 def dtype_name(array: Any) -> str:
@@ -125,14 +130,34 @@ def _holds_python_numbers(given: Any) -> bool:
 
 def prediction_in(given: Sequence[Any]) -> Any:
     """The first of a model's outputs, or a nested list of numbers as an array."""
-    return given[0] if given and hasattr(given[0], "shape") else floats("prediction", given)
+    if not given or not hasattr(given[0], "shape"):
+        return floats("prediction", given)
+    for other in given[1:]:
+        if hasattr(other, "shape") and len(other.shape) == len(given[0].shape) == 3:
+            raise MisreadError(
+                f"prediction is a list of {len(given)} outputs, and only the first would be used. If they are the "
+                "rows of each stride, concatenate them; if they are undecoded, or boxes and scores, use a "
+                "Postprocessor whose Head has their layout; or else pass prediction[0]"
+            )
+    return given[0]
 
 
 def widen(array: Any) -> Any:
     """Half precision as float32 (rule 1); any other array as it is."""
     if dtype_name(array) not in ("float16", "bfloat16"):
         return array
-    return array.float() if kind(array) == "torch" else array.astype(np.float32)
+    if kind(array) == "torch":
+        return array.float()
+    if array.dtype == BFLOAT16:
+        return (array["bfloat16"].astype(np.uint32) << 16).view(np.float32)
+    return array.astype(np.float32)
+
+
+def item(array: Any, index: tuple[int, ...]) -> float:
+    """One value, as Python's own number."""
+    if type(array) is np.ndarray and array.dtype is not BFLOAT16:
+        return array.item(index)
+    return widen(array[(*index, None)]).item()
 
 
 def to_int64(array: Any) -> Any:
@@ -150,13 +175,20 @@ def detach(array: Any) -> Any:
 
 def to_numpy(array: Any) -> np.ndarray:
     """`array` in native byte order and at least single precision. A CPU tensor shares its memory."""
+    return on_host(widen(array))
+
+
+def on_host(array: Any) -> np.ndarray:
+    """`array` in native byte order, and in its own type however narrow. A CPU tensor shares its memory."""
     framework = kind(array)
-    array = widen(array)
     if framework == "torch":
+        torch = sys.modules["torch"]
+        if array.dtype is torch.bfloat16:
+            return array.detach().view(torch.int16).numpy(force=True).view(BFLOAT16)
         return array.numpy() if array.is_cpu and not array.requires_grad else array.numpy(force=True)
     if framework == "cupy":
         return array.get()
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    return np.asarray(array) if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def convert(array: Any, wanted: str) -> Any:

@@ -20,6 +20,7 @@ from nmsref.checks import plain
 from nmsref.errors import BackendError
 from nmsref.heads.head import Head
 from nmsref.heads.layouts import other_input_size
+from nmsref.heads.misread import Guard, check_shape
 from nmsref.options import Options, as_asked, complete, resolve
 
 MOST_PREPARED = 256
@@ -62,7 +63,10 @@ def for_prediction(prediction: Any, backend: str, given: dict[str, Any]) -> Prep
     if slot:
         return slot[0]
     options = resolve(arrays.floats("prediction", prediction).shape, **given)
-    prepared = _for_options(prediction, plain(backend), options)
+    layout_stated = given.get("layout") is not None
+    if options.check_head:
+        check_shape(prediction.shape, options.reading(prediction.shape), options.layout, layout_stated)
+    prepared = _for_options(prediction, plain(backend), options, layout_stated)
     if _cannot_change((backend, *values)):
         slot.append(prepared)
     return prepared
@@ -70,13 +74,15 @@ def for_prediction(prediction: Any, backend: str, given: dict[str, Any]) -> Prep
 
 def for_options(prediction: Any, like: Prepared) -> Prepared:
     """The same call, on a prediction with other numbers of images or rows."""
-    return _for_options(prediction, like.backend, like.task.options)
+    return _for_options(prediction, like.backend, like.task.options, like.task.guard is None or like.task.guard.stated)
 
 
-def _for_options(prediction: Any, backend: str, options: Options) -> Prepared:
-    slot = _slot(arrays.signature(prediction), backend, options)
+def _for_options(prediction: Any, backend: str, options: Options, layout_stated: bool) -> Prepared:
+    slot = _slot(arrays.signature(prediction), backend, options, layout_stated)
     if not slot:
-        slot.append(_prepare([prediction], backend, Task(options.reading(prediction.shape), options)))
+        reading = options.reading(prediction.shape)
+        guard = Guard(reading, has_head=False, stated=layout_stated) if options.check_head else None
+        slot.append(_prepare([prediction], backend, Task(reading, options, guard)))
     return slot[0]
 
 
@@ -89,7 +95,8 @@ def for_head(outputs: Sequence[Any], backend: str, head: Head, options: Options,
             found = " and ".join(f"{kind} on {device}" for kind, device in sorted(places))
             raise ValueError(f"outputs must be of one framework and on one device, got {found}")
         reading = head.read([output.shape for output in outputs], list(map(arrays.dtype_name, outputs)))
-        prepared = _prepare(outputs, backend, Task(reading, complete(options, reading), head.input_size))
+        guard = Guard(reading, has_head=True, stated=head.logits is not None) if options.check_head else None
+        prepared = _prepare(outputs, backend, Task(reading, complete(options, reading), guard, head.input_size))
         slot.append(prepared._replace(other_input=other_input_size(head, reading)))
     return slot[0]
 

@@ -13,3 +13,7 @@ class TimeLimitError(TimeoutError):
     def __init__(self, message: str, finished: Any = None) -> None:
         super().__init__(message)
         self.finished = finished
+
+
+class MisreadError(ValueError):
+    """The input does not look like what the options say that it is. `check_head=False` takes it as it is."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from nmsref.detections import Detections
 from nmsref.heads.labels import Labels
+from nmsref.heads.misread import Guard
 from nmsref.heads.reading import Reading
 from nmsref.heads.resize import Frame
 from nmsref.options import Options
@@ -24,6 +25,8 @@ class Task(NamedTuple):
 
     reading: Reading
     options: Options
+    guard: Guard | None = None
+    """The runner shows it each image's best detection."""
     input_size: tuple[int, int] = (0, 0)
     """Of the model, for masks."""
 

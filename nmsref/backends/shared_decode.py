@@ -27,10 +27,11 @@ class SharedRunner:
 
     def __init__(self, backend: Backend, task: Task) -> None:
         self._backend, self._reading, self._options = backend, task.reading, task.options
-        self._input_size = task.input_size
+        self._guard, self._input_size = task.guard, task.input_size
 
     def tables(self, prediction: Any, return_index: bool, labels: Labels = ()) -> Batch:
         detections, rows = self._backend.detect(arrays.convert(prediction, self._backend.arrays), self._options)
+        self._check([prediction], detections, rows)
         rows = [arrays.like(each, prediction) for each in rows] if return_index else []
         return [arrays.like(each, prediction) for each in detections], rows
 
@@ -55,10 +56,17 @@ class SharedRunner:
     def _find(self, outputs: Sequence[Any]) -> list[Found]:
         """Everything up to restoring, for each image."""
         if self._needs_no_decoding(outputs):
-            return self._suppress_as_given(outputs[self._reading.levels[0].box.output])
-        on_host = [arrays.to_numpy(output) for output in outputs]
-        images = (decode.Image(on_host, number, self._reading) for number in range(self._reading.images))
-        return [self._decode_and_suppress(image) for image in images]
+            results = self._suppress_as_given(outputs[self._reading.levels[0].box.output])
+        else:
+            on_host = [arrays.to_numpy(output) for output in outputs]
+            images = (decode.Image(on_host, number, self._reading) for number in range(self._reading.images))
+            results = [self._decode_and_suppress(image) for image in images]
+        self._check(outputs, [found for found, _ in results], [rows for _, rows in results])
+        return results
+
+    def _check(self, outputs: Sequence[Any], detections: list[Any], rows: list[Any]) -> None:
+        if self._guard:
+            self._guard.check_all(outputs, [each[:, 4] for each in detections], rows)
 
     def _needs_no_decoding(self, outputs: Sequence[Any]) -> bool:
         reading = self._reading

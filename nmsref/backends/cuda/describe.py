@@ -13,6 +13,7 @@ from nmsref.backends.cuda.plan import Source, blocks
 from nmsref.backends.cuda.select import select_finished, select_kernel
 from nmsref.backends.cuda.source import MIXED, Placement, level_table
 from nmsref.backends.cuda.target import LIGHT_THREADS
+from nmsref.heads.misread import HIGHEST_SCORE
 from nmsref.heads.reading import Keypoints, Reading
 from nmsref.options import OVERLAPS, YOLOV5_MERGE_LIMIT, Options
 
@@ -34,6 +35,7 @@ def settings_for(reading: Reading, options: Options) -> Settings:
         nm=reading.extra_count,
         conf_thres=options.conf_thres,
         least_logit=_logit(float(np.float32(options.conf_thres))) - LOGIT_MARGIN,
+        highest_score=HIGHEST_SCORE if options.check_head else math.inf,
         multi_label=options.multi_label,
         has_thresholds=options.thresholds(reading.class_count) is not None,
         has_class_groups=options.class_groups is not None,

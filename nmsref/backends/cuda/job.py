@@ -4,6 +4,7 @@ A candidate is one non-negative int64 key: 32 bits that fall as the score rises,
 Keys are unique, so the order in which threads append them cannot affect a tie.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,12 +30,14 @@ LAST_KEY = (1 << 63) - 1
 
 COUNTERS = 16
 """The room for one image's counters, which are these."""
-FOUND, RANKED, KEPT, EDGES, BLOCKS_DONE, BAD_CLASSES, LONGEST_CELL, X_LEVELS, _, Y_LEVELS, _ = range(11)
+FOUND, RANKED, KEPT, EDGES, BLOCKS_DONE, BAD_CLASSES, LONGEST_CELL, X_LEVELS, _, Y_LEVELS, _, HIGH_SCORES = range(12)
 
 UNFINISHED = -1
 """In place of the number kept: this image needs more room or the whole GPU."""
 BAD_CLASS = -2
 """In place of the number kept: a finished detection names no class."""
+HIGH_SCORE = -3
+"""In place of the number kept: a score is no probability."""
 
 NO_GROUPS, BY_CLASS, BY_ROW = range(3)
 """Only candidates of one group meet: all are in one, or it follows from the class, or it is given for each row."""
@@ -57,6 +60,7 @@ class Settings(NamedTuple):
     conf_thres: float = 0.0
     least_logit: float = 0.0
     """No score of a logit up to this passes `conf_thres`."""
+    highest_score: float = math.inf
     multi_label: int = False
     has_thresholds: int = False
     has_class_groups: int = False
@@ -151,7 +155,8 @@ def report(job: Job, image: int, kept: int) -> None:
     """Record how many are kept. If the host is waiting, write that and the candidates' count straight to its memory."""
     set_counter(job, image, KEPT, kept)
     if job.mailbox[0]:
-        at(job.mailbox[0] + 16 * image, np.int64)[0] = BAD_CLASS if counter(job, image, BAD_CLASSES) else kept
+        verdict = HIGH_SCORE if counter(job, image, HIGH_SCORES) else kept
+        at(job.mailbox[0] + 16 * image, np.int64)[0] = BAD_CLASS if counter(job, image, BAD_CLASSES) else verdict
         at(job.mailbox[0] + 16 * image + 8, np.int64)[0] = counter(job, image, FOUND)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
@@ -13,7 +14,7 @@ from nmsref.backends.base import Batch, Task
 from nmsref.backends.cuda.describe import settings_for, source_for
 from nmsref.backends.cuda.emit import emit_padded
 from nmsref.backends.cuda.gpu import call, queue
-from nmsref.backends.cuda.job import BAD_CLASS, INDEX_MASK, UNFINISHED
+from nmsref.backends.cuda.job import BAD_CLASS, HIGH_SCORE, INDEX_MASK, UNFINISHED
 from nmsref.backends.cuda.kernel import packer
 from nmsref.backends.cuda.masks import MaskArrays, mask_logits, paint_masks
 from nmsref.backends.cuda.memory import memory_for
@@ -24,6 +25,7 @@ from nmsref.backends.cuda.verdicts import Verdicts
 from nmsref.detections import Detections
 from nmsref.errors import BackendError
 from nmsref.heads.labels import Labels
+from nmsref.heads.misread import NOTHING_KEPT, refuse_score
 from nmsref.heads.resize import Axis, Frame, frame_of, mask_sampling
 
 MAX_IMAGES = 65535
@@ -57,6 +59,7 @@ class Pipeline:
         self._settings = settings_for(reading, options)
         self._addresses, self._tables = struct.Struct(f"{len(outputs)}q"), b"".join(self._source.tables)
         self._most_keys = most_keys(self._source, self._settings)
+        self._guard, self._has_detected = task.guard, False
         self._crowd_plan = lru_cache(8)(self._plan_crowd)
 
     def tables(self, prediction: Any, return_index: bool, labels: Labels = ()) -> Batch:
@@ -94,7 +97,7 @@ class Pipeline:
         tables = self._addresses.pack(*map(self._memory.address, inputs)) + self._tables
         return tables + _frame_table(frames) if frames else tables
 
-    def _suppress(self, inputs: Sequence[Any], frames: tuple[Frame, ...]) -> Verdicts:
+    def _suppress(self, outputs: Sequence[Any], inputs: Sequence[Any], frames: tuple[Frame, ...]) -> Verdicts:
         tables = self._all_tables(inputs, frames)
         verdicts = Verdicts(self._memory, self._first_plan, tables)
         if BAD_CLASS in verdicts.kept:
@@ -102,6 +105,9 @@ class Pipeline:
                 f"an 'end2end' row has a class which is not a whole number from 0 to {self._reading.class_count - 1}: "
                 "check layout and num_classes, and scale and zero_point if the output is quantised"
             )
+        if self._guard and HIGH_SCORE in verdicts.kept:
+            self._guard.check(outputs, verdicts.kept.index(HIGH_SCORE), math.inf, NOTHING_KEPT)  # It may know more.
+            refuse_score(None, self._guard.has_head)
         if UNFINISHED in verdicts.kept:
             keys = min(rounded_up(max(verdicts.found)), self._most_keys)
             verdicts = Verdicts(self._memory, self._crowd_plan(keys), tables)
@@ -109,15 +115,25 @@ class Pipeline:
 
     def _as_tables(self, prediction: Any, return_index: bool) -> Batch:
         memory, inputs = self._memory, self._memory.place((prediction,))
-        verdicts = self._suppress(inputs, ())
+        verdicts = self._suppress([prediction], inputs, ())
         tables = memory.empties(verdicts.kept, (6 + self._settings.nm,), "float32")
-        rows = memory.empties(verdicts.kept, (), "int64") if return_index else []
+        looks = self._guard and not self._has_detected
+        rows = memory.empties(verdicts.kept, (), "int64") if return_index or looks else []
         verdicts.emit(0, rows, tables)
-        return memory.deliver(tables, prediction), memory.deliver(rows, prediction)
+        tables, rows = memory.deliver(tables, prediction), memory.deliver(rows, prediction)
+        if looks:
+            self._look([prediction], [table[:, 4] for table in tables], rows)
+        return tables, rows
+
+    def _look(self, outputs: Sequence[Any], scores: list[Any], rows: list[Any]) -> None:
+        """The guard reads values from the host, which is slow. So it looks only until something has been detected."""
+        assert self._guard
+        self._guard.check_all(outputs, scores, rows)
+        self._has_detected = any(map(len, rows))
 
     def _as_detections(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]:
         memory, reading, inputs = self._memory, self._reading, self._memory.place(outputs)
-        verdicts = self._suppress(inputs, frames)
+        verdicts = self._suppress(outputs, inputs, frames)
         boxes, scores = memory.empties(verdicts.kept, (4,), "float32"), memory.empties(verdicts.kept, (), "float32")
         classes, rows = memory.empties(verdicts.kept, (), "int64"), memory.empties(verdicts.kept, (), "int64")
         extras = []
@@ -128,6 +144,8 @@ class Pipeline:
         verdicts.emit(len(frames), rows, boxes, scores, classes, extras)
 
         fields = [memory.deliver(each, outputs[0]) for each in (boxes, scores, classes, rows)]
+        if self._guard and not self._has_detected:
+            self._look(outputs, fields[1], fields[3])
         if reading.prototypes:
             masks = [self._masks(verdicts, frames, image, boxes[image], extras[image]) for image in range(len(boxes))]
             fields.append(memory.deliver(masks, outputs[0]))

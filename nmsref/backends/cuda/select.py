@@ -13,6 +13,7 @@ from nmsref.backends.cuda.job import (
     BAD_CLASSES,
     BY_ROW,
     FOUND,
+    HIGH_SCORES,
     Job,
     add_to_counter,
     lowest_bit,
@@ -59,6 +60,8 @@ def _own_row() -> int:
 
 @device
 def _put_key(job: Job, image: int, slot: int, score: Any, index: int) -> None:
+    if job.settings.highest_score < score < float32(np.inf):
+        set_counter(job, image, HIGH_SCORES, 1)
     if slot < job.key_room:
         job.keys[image * job.key_room + slot] = make_key(score, index)
 
