@@ -8,11 +8,25 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nmsref.errors import MisreadError
+
+
+class Tensor(Protocol):
+    """A torch tensor, for type checkers that have no torch."""
+
+    def data_ptr(self) -> int: ...
+
+
+TensorT = TypeVar("TensorT", bound=Tensor)
+NumpyLike = np.ndarray | Sequence[np.ndarray] | Sequence[Sequence[Any]]
+"""What gives NumPy results."""
+Floats = NDArray[np.floating[Any]]
+Indices = NDArray[np.int64]
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 

@@ -2,28 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
+
+from nmsref import arrays
+
+Array = TypeVar("Array")
 
 
 @dataclass(eq=False)
-class Detections:
+class Detections(Generic[Array]):
     """Entry i of each array belongs to detection i, best first. They are of the outputs' type, on their device."""
 
-    boxes: Any
+    boxes: Array
     """(n, 4) x1, y1, x2, y2; but cx, cy, w, h if there are `angles`."""
-    scores: Any
+    scores: Array
     """(n,)"""
-    classes: Any
+    classes: Array
     """(n,) int64"""
-    rows: Any
+    rows: Array
     """(n,) int64: the head's row."""
-    masks: Any = None
+    masks: Array | None = None
     """(n, height, width) bool"""
-    keypoints: Any = None
+    keypoints: Array | None = None
     """(n, keypoints, 2 or 3)"""
-    angles: Any = None
+    angles: Array | None = None
     """(n,) radians"""
 
     def __len__(self) -> int:
-        return len(self.scores)
+        return len(cast(Sized, self.scores))
+
+    def like(self, array: Any) -> Detections:
+        """The same in the framework, and on the device, of `array`."""
+        return Detections(
+            **{name: arrays.like(field, array) for name, field in vars(self).items() if field is not None}
+        )

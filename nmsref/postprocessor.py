@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, Unpack
+from typing import Any, Unpack, overload
 
 import numpy as np
 
 from nmsref import arrays, backends, dispatch
+from nmsref.arrays import Floats, Indices, Tensor, TensorT
 from nmsref.backends.base import Runner
 from nmsref.checks import check_choice, plain
 from nmsref.detections import Detections
@@ -17,6 +18,9 @@ from nmsref.heads.head import Head
 from nmsref.heads.resize import RESIZES, Frame, Resize, frames
 from nmsref.integrations import torch_stand_ins
 from nmsref.options import ConfThres, HeadOptions, Options, resolve_for_head
+
+NumpyOutputs = np.ndarray | Sequence[np.ndarray]
+ImageSize = Sequence[int] | Frame | Sequence[Sequence[int] | Frame] | np.ndarray | Tensor | None
 
 VERSION = 1
 """Of the description that pickles and torch graphs hold."""
@@ -32,7 +36,7 @@ class Postprocessor:
         resize: How a picture was fitted to the input: "letterbox" (centred), "letterbox-top-left" or "stretch".
         backend: "auto", or a name that `nmsref backends` lists.
         options: As for `non_max_suppression`: classes, agnostic, multi_label, max_det, max_nms, merge, redundant,
-            profile, overlap, soft, sigma and class_groups.
+            profile, overlap, soft, sigma, class_groups and check_head.
     """
 
     # With slots, `post.conf_thres = 0.5` raises an error, where it would otherwise be ignored.
@@ -67,11 +71,21 @@ class Postprocessor:
         return self._head
 
     @property
+    def backend(self) -> str:
+        return self._backend
+
+    @property
     def max_det(self) -> int | None:
         """The most detections per image, which is the number of rows that `padded` gives."""
         return self._options.max_det
 
-    def __call__(self, outputs: Any, image_size: Any = None) -> list[Detections]:
+    @overload
+    def __call__(self, outputs: NumpyOutputs, image_size: ImageSize = ...) -> list[Detections[np.ndarray]]: ...
+    @overload
+    def __call__(
+        self, outputs: TensorT | Sequence[TensorT], image_size: ImageSize = ...
+    ) -> list[Detections[TensorT]]: ...
+    def __call__(self, outputs: Any, image_size: ImageSize = None) -> list[Detections]:
         """The detections in each image.
 
         Args:
@@ -85,7 +99,11 @@ class Postprocessor:
         runner, fitted = self._start(outputs, image_size)
         return runner.detect(outputs, fitted)
 
-    def padded(self, outputs: Any, image_size: Any = None) -> tuple[Any, Any]:
+    @overload
+    def padded(self, outputs: NumpyOutputs, image_size: ImageSize = ...) -> tuple[Floats, Indices]: ...
+    @overload
+    def padded(self, outputs: TensorT | Sequence[TensorT], image_size: ImageSize = ...) -> tuple[TensorT, TensorT]: ...
+    def padded(self, outputs: Any, image_size: ImageSize = None) -> tuple[Any, Any]:
         """The same in arrays of fixed shape: detections, (B, max_det, 6 + nm), and their int64 counts, (B,).
 
         A row is `x1, y1, x2, y2, score, class, extras...`, and rows past the count are 0. The extras are keypoints, an
@@ -124,6 +142,11 @@ def _refuse_all_but_arrays(outputs: Sequence[Any]) -> None:
                 f"{type(output).__name__} (if the model also returns its inner features, as ultralytics' do, pass "
                 "model(pictures)[0])"
             ) from None
+
+
+def with_head(post: Postprocessor, head: Head) -> Postprocessor:
+    """The same options, for a head of the same layout, task and classes."""
+    return from_description(json.dumps(json.loads(post._description) | {"head": json.loads(head.to_json())}))
 
 
 @lru_cache(64)

@@ -2,39 +2,103 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Iterator
 from itertools import product
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from nmsref import backends
+from nmsref import arrays, backends
 from nmsref.api import batched_nms, nms, nms_rotated, non_max_suppression, soft_nms
+from nmsref.checks import plain
+from nmsref.heads.head import Head
+from nmsref.heads.layouts import LAYOUTS
+from nmsref.heads.outputs import INTEGERS
+from nmsref.options import LAYOUTS as ROW_LAYOUTS
+from nmsref.postprocessor import Postprocessor, with_head
 
 if TYPE_CHECKING:
     from nmsref.backends.cuda import CudaBackend
 
+SINGLE_AND_HALF: tuple[np.dtype, ...] = (np.dtype(np.float32), np.dtype(np.float16), arrays.BFLOAT16)
+EXAMPLE_SCALE = 0.25
+LOW_LOGIT = -20
 
-def warm_up(*, variants: bool = False, float64: bool = False, backend: str = "auto") -> None:
+
+def warm_up(
+    postprocessor: Postprocessor | None = None,
+    outputs: Any = None,
+    *,
+    variants: bool = False,
+    float64: bool = False,
+    backend: str = "auto",
+) -> None:
     """Compile the kernels, or load them from the cache, so that no later call has to.
 
     Args:
-        variants: Also those for merging, rotated boxes, soft suppression, options per class, huge images and floods
-            of candidates.
+        postprocessor: Only what this one needs. Without it, what the functions need.
+        outputs: An example of its input, which settles the types and the order in memory. Without it, float32 and
+            float16 are prepared; or if the Head has a scale, each type of integer that can hold its zero points.
+        variants: Also those for merging, rotated boxes, soft suppression, huge images and floods of candidates.
         float64: Also those for float64 input.
         backend: "auto" prepares the CPU kernels, and "cuda" all of the current GPU's.
     """
-    if backend == "cuda":
+    if postprocessor is not None and not isinstance(postprocessor, Postprocessor):
+        raise TypeError(f"warm_up takes a Postprocessor, and its other options by name; got {postprocessor!r}")
+    if postprocessor is None and outputs is not None:
+        raise TypeError("warm_up needs the Postprocessor that these outputs are for")
+
+    if "cuda" in (plain(backend), postprocessor and postprocessor.backend):
         cast("CudaBackend", backends.load("cuda")).load_kernels()
-        return
-    extras: list[dict[str, Any]] = [{}, {"merge": True}] if variants else [{}]
-    for dtype in (np.float32, np.float64) if float64 else (np.float32,):
-        for layout, multi_label, extra in product(("yolov5", "yolov8"), (False, True), extras):
-            non_max_suppression(
-                np.ones((1, 8, 8), dtype), layout=layout, multi_label=multi_label, backend=backend, **extra
-            )
+    elif postprocessor is None:
+        _warm_functions(variants, float64, backend)
+    elif outputs is None:
+        for head, example in _examples(postprocessor.head, float64):
+            with_head(postprocessor, head)(example, head.input_size)
+    if postprocessor is not None and outputs is not None:
+        postprocessor(outputs, postprocessor.head.input_size)
+    if postprocessor is not None and variants and postprocessor.backend != "cuda":
+        non_max_suppression(np.ones((1, 8, 8), np.float32), merge=True, backend=backend)  # The stages, one by one.
+
+
+def _warm_functions(variants: bool, float64: bool, backend: str) -> None:
+    doubles: list[np.dtype] = [np.dtype(np.float64)] if float64 else []
+    for dtype, layout, multi_label in product([*SINGLE_AND_HALF, *doubles], ROW_LAYOUTS, (False, True)):
+        zeros = np.zeros((1, 16, 16), dtype)
+        one_class = 16 - LAYOUTS[layout].first_class_column - 1
+        for prediction, nm in [(zeros, 0), (zeros, one_class), (zeros[:, ::2, ::2], 0)]:
+            non_max_suppression(prediction, layout=layout, multi_label=multi_label, nm=nm, backend=backend)
+
+    for dtype in [np.dtype(np.float32), *doubles]:
         boxes = np.ones((2, 5), dtype)
         nms(boxes[:, :4], boxes[:, 4], 0.5, backend=backend)
         batched_nms(boxes[:, :4], boxes[:, 4], np.full(len(boxes), -1), 0.5, backend=backend)
         if variants:
+            non_max_suppression(np.ones((1, 8, 8), dtype), merge=True, backend=backend)
             nms_rotated(boxes, boxes[:, 4], 0.5, backend=backend)
             soft_nms(boxes[:, :4], boxes[:, 4], backend=backend)
+
+
+def _examples(head: Head, float64: bool) -> Iterator[tuple[Head, list[np.ndarray]]]:
+    """For each type that the outputs may have: a head like this one, and outputs in which it finds nothing."""
+    layout = LAYOUTS[head.layout]
+    scales = head.scale if isinstance(head.scale, tuple) else (head.scale,)
+    zero_points = [each or 0 for each in (head.zero_point if isinstance(head.zero_point, tuple) else [head.zero_point])]
+    dtypes = [name for name in INTEGERS if any(scales) and any(map(_codes(name).__contains__, zero_points))]
+    if not all(scales):
+        dtypes += ["float32", "float16", *["float64"] * (float64 and not layout.on_grid)]
+
+    for dtype in dtypes:
+        is_quantised = dtype in INTEGERS
+        zero_point = _codes(dtype)[len(_codes(dtype)) // 2] if is_quantised else None
+        logits = bool(head.logits) if dtype == "float64" else True  # Which it is changes no kernel.
+        like = dataclasses.replace(
+            head, scale=EXAMPLE_SCALE if is_quantised else None, zero_point=zero_point, logits=logits
+        )
+        background = _codes(dtype)[0] if is_quantised else LOW_LOGIT * logits
+        yield like, [np.full(shape, background, dtype) for shape in layout.example_shapes(head)]
+
+
+def _codes(dtype: str) -> range:
+    return range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)

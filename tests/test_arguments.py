@@ -136,7 +136,7 @@ def test_options_as_arrays_of_one_value(name, spell):
 
 
 def test_every_option_is_tried():
-    data = {"prediction", "boxes", "scores", "idxs", "head", "options"}
+    data = {"prediction", "boxes", "scores", "idxs", "head", "options", "postprocessor", "outputs"}
     tried = {name: set(options) for name, (_, options) in CALLS.items()}
     tried[nmsref.Head] |= tried["quantised Head"] | tried["pose Head"]
     for function in filter(callable, CALLS):

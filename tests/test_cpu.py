@@ -12,9 +12,8 @@ import numpy as np
 import pytest
 
 import nmsref
-from nmsref import scenes
-from nmsref.backends import cpu
-from nmsref.backends.cpu import jit
+from nmsref import dispatch, scenes
+from nmsref.backends.cpu import jit, runner
 from nmsref.backends.cpu.simd.lanes import bits, load
 from nmsref.backends.cpu.simd.spans import span
 from nmsref.options import LAYOUTS
@@ -26,7 +25,8 @@ compiled = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="needs the JIT")
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("batch", [1, 5])
 def test_work_shared_among_threads(monkeypatch, layout, batch, multi_label):
-    monkeypatch.setattr(cpu, "BYTES_PER_THREAD", 64)
+    monkeypatch.setattr(runner, "BYTES_PER_THREAD", 64)
+    dispatch._slot.cache_clear()
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
     rng = np.random.default_rng(0)
     prediction = np.stack([scenes.head(rng, layout, rows=403, classes=5) for _ in range(batch)])

@@ -8,7 +8,7 @@ import pytest
 
 import nmsref
 from nmsref.backends import cpu
-from nmsref.backends.cpu import bands, stages
+from nmsref.backends.cpu import bands, plan, runner, stages
 from nmsref.options import LAYOUTS, resolve
 
 VARIANTS = {
@@ -41,8 +41,7 @@ def as_batch(table, layout):
 def passes(monkeypatch):
     """Makes a few dozen candidates a flood -> a list that gets an item for each band."""
     fetched, next_band = [], bands.next_band
-    monkeypatch.setattr(cpu, "FLOOD", 20)
-    monkeypatch.setattr(cpu, "_plan", cpu._plan.__wrapped__)
+    monkeypatch.setattr(plan, "FLOOD", 20)
     monkeypatch.setattr(stages, "FIRST_BAND", 7)
     monkeypatch.setattr(stages, "SCORES_PER_SLICE", 50)
     monkeypatch.setattr(bands, "next_band", lambda *arguments: fetched.append(1) or next_band(*arguments))
@@ -73,7 +72,7 @@ def test_bands_give_the_same_result(passes, layout, variant):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_flood_in_one_share_of_a_huge_image(monkeypatch, passes, layout):
-    monkeypatch.setattr(cpu, "BYTES_PER_THREAD", 64)
+    monkeypatch.setattr(runner, "BYTES_PER_THREAD", 64)
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 3)
     table = flood(layout, 60, 7)
     table[:40, 4:] = 0

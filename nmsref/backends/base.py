@@ -83,12 +83,12 @@ class Backend(ABC):
 
         return SharedRunner(self, task)
 
-    def nms_rotated(self, boxes: Any, scores: Any, iou_thres: float) -> Any:
+    def nms_rotated(self, boxes: Any, scores: Any, iou_thres: float, classes: Any | None) -> Any:
         """With the feature "rotated": as `nms`, for rows of cx, cy, w, h, radians."""
         raise NotImplementedError
 
     def soft_nms(
-        self, boxes: Any, scores: Any, method: str, sigma: float, iou_thres: float, floor: float
+        self, boxes: Any, scores: Any, method: str, sigma: float, iou_thres: float, floor: float, classes: Any | None
     ) -> tuple[Any, Any]:
         """With the feature "soft": the indices in the order picked, and their scores when picked."""
         raise NotImplementedError

@@ -22,11 +22,21 @@ class ReferenceBackend(Backend):
     ) -> np.ndarray:
         return reference.nms(boxes, scores, iou_thres, classes, overlap)
 
-    def nms_rotated(self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float) -> np.ndarray:
-        return reference.nms(boxes, scores, iou_thres, None, "polygon")
+    def nms_rotated(
+        self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float, classes: np.ndarray | None
+    ) -> np.ndarray:
+        return reference.nms(boxes, scores, iou_thres, classes, "polygon")
 
     @np.errstate(all="ignore")
     def soft_nms(
-        self, boxes: np.ndarray, scores: np.ndarray, method: str, sigma: float, iou_thres: float, floor: float
+        self,
+        boxes: np.ndarray,
+        scores: np.ndarray,
+        method: str,
+        sigma: float,
+        iou_thres: float,
+        floor: float,
+        classes: np.ndarray | None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        return soften(boxes, scores, np.zeros(len(scores)), reference.iou, method, sigma, iou_thres, floor)
+        groups = np.zeros(len(scores)) if classes is None else classes
+        return soften(boxes, scores, groups, reference.iou, method, sigma, iou_thres, floor)

@@ -41,7 +41,7 @@ class SharedRunner:
             frame = frame_of(frames, number)
             found = restore.restore(found, reading, frame)
             detections = restore.as_detections(found, rows, reading, self._masks(outputs, number, found, frame))
-            results.append(Detections(*(_like(field, outputs[0]) for field in vars(detections).values())))
+            results.append(detections.like(outputs[0]))
         return results
 
     def padded(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> tuple[Any, Any]:
@@ -131,7 +131,3 @@ def _promising_rows(image: decode.Image, conf_thres: float) -> np.ndarray:
 
 def _precision(outputs: Sequence[Any]) -> type[np.floating]:
     return np.float64 if "float64" in map(arrays.dtype_name, outputs) else np.float32
-
-
-def _like(field: np.ndarray | None, output: Any) -> Any:
-    return None if field is None else arrays.like(field, output)

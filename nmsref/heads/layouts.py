@@ -32,6 +32,9 @@ COARSEST_SCORE_STEP = 0.5
 FEWEST_COARSE_CELLS = 16
 """No model has a smaller input than 128 x 128, so fewer rows are not those of a whole grid."""
 
+EXAMPLE_CHANNELS = 16
+"""Bins, or prototypes, where their number does not matter."""
+
 BOX, OBJECTNESS, SCORES, SUM, EXTRAS = Role
 WITH_OBJECTNESS: Split = ((BOX, OBJECTNESS, SCORES, EXTRAS),)
 WITHOUT_OBJECTNESS: Split = ((BOX, SCORES, EXTRAS),)
@@ -109,7 +112,7 @@ class Layout:
         if head.task == "segment":
             prototypes, prototype_size = self._prototypes(head, outputs)
             outputs = [output for output in outputs if output.number != prototypes.output]
-        levels = self._levels(head, outputs, self._widths(head, prototypes))
+        levels = self._levels(head, outputs, self._widths(head, prototypes.channels if prototypes else 0))
 
         logits = len(outputs[0].shape) > 3 if head.logits is None else head.logits
         _check_quantised_scores(head, outputs, levels, logits)
@@ -129,11 +132,22 @@ class Layout:
             angle=self._angle(levels[0]) if rotated else None,
         )
 
-    def _widths(self, head: Head, prototypes: Field | None) -> Widths:
-        extras = 0
-        if prototypes is not None:
-            extras = prototypes.channels
-        elif head.keypoint_shape is not None:
+    def example_shapes(self, head: Head) -> list[tuple[int, ...]]:
+        """Outputs that fit the head, with a batch of one. The model's own may be split or sized otherwise."""
+        widths = {BOX: 4 * EXAMPLE_CHANNELS, **self._widths(head, EXAMPLE_CHANNELS * (head.task == "segment"))}
+        channels = [total for roles in self.splits[0] if (total := sum(widths[role] for role in roles))]
+        shapes = self._example_levels(head, channels)
+        if head.task == "segment":
+            shapes.append(_map_shape(head, EXAMPLE_CHANNELS, head.input_size))
+        return shapes
+
+    def _example_levels(self, head: Head, channels: list[int]) -> list[tuple[int, ...]]:
+        rows = sum(height * width for height, width in _grids(head).values())
+        return [(1, each, rows) if self.channels_first else (1, rows, each) for each in channels]
+
+    def _widths(self, head: Head, prototypes: int) -> Widths:
+        extras = prototypes
+        if head.keypoint_shape is not None:
             extras = math.prod(head.keypoint_shape)
         elif head.task == "obb":
             extras = 1
@@ -184,6 +198,11 @@ class Maps(Layout):
 
     def _may_be_prototypes(self, head: Head, output: Output) -> bool:
         return len(output.shape) == 4 and map_size(output, head.channels_last) not in _grids(head).values()
+
+    def _example_levels(self, head: Head, channels: list[int]) -> list[tuple[int, ...]]:
+        anchors = dict(zip(head.strides, map(len, head.anchors or ()), strict=False))
+        grids = _grids(head).items()
+        return [_map_shape(head, anchors.get(stride, 1) * each, grid) for stride, grid in grids for each in channels]
 
     def _levels(self, head: Head, outputs: list[Output], widths: Widths) -> tuple[Level, ...]:
         if any(len(output.shape) not in (4, 5) for output in outputs):
@@ -249,6 +268,10 @@ def _grids(head: Head) -> dict[int, tuple[int, int]]:
     if len(set(grids.values())) < len(grids):
         raise ValueError("two strides give maps of one size; check input_size and strides")
     return grids
+
+
+def _map_shape(head: Head, channels: int, size: tuple[int, int]) -> tuple[int, ...]:
+    return (1, *size, channels) if head.channels_last else (1, channels, *size)
 
 
 def _level(height: int, width: int, fields: dict[Role, Field]) -> Level:

@@ -78,6 +78,14 @@ def refuse_score(score: float | None, has_head: bool) -> NoReturn:
     refuse(f"the best score is {'above 1' if score is None else f'{score:.4g}'}, which is no probability: {causes}")
 
 
+def refuse_class(class_count: int) -> NoReturn:
+    """Rule 26, which `check_head` does not turn off."""
+    raise ValueError(
+        f"an 'end2end' row has a class which is not a whole number from 0 to {class_count - 1}: "
+        "check layout and num_classes, and scale and zero_point if the output is quantised"
+    )
+
+
 class Guard:
     """Looks at the values of each image.
 

@@ -8,8 +8,12 @@ from nmsref.backends.cpu.rank import INDEX_MASK
 from nmsref.backends.cpu.simd.bitwise import bit_length, int64
 from nmsref.backends.cpu.simd.spans import span
 
+NO_CLASSES = np.empty(0, np.int32)
 
-def as_groups(classes: np.ndarray) -> np.ndarray:
+
+def as_groups(classes: np.ndarray | None) -> np.ndarray:
+    if classes is None:
+        return NO_CLASSES
     if 0 <= np.bitwise_or.reduce(classes) <= INDEX_MASK:
         return classes.astype(np.int32)
     return _renumber[None](classes.astype(np.int64))

@@ -1,50 +1,45 @@
-"""Select, suppress and gather in one call, for each way of selecting.
+"""Select, suppress and gather in one call.
 
 On a photo, crossing from Python three times would cost a tenth of the whole, and threads would queue for the GIL.
 """
 
+from typing import Any
+
 import numpy as np
 
-from nmsref.backends.cpu.gather import gather
-from nmsref.backends.cpu.jit import Kernel, expanded
-from nmsref.backends.cpu.select import Selected, Selection, select_planes, select_planes_multi_label, select_rows
-from nmsref.backends.cpu.suppress import suppress
+from nmsref.backends.cpu.emit import gather
+from nmsref.backends.cpu.jit import Kernel, call
+from nmsref.backends.cpu.select import Selection, select
+from nmsref.backends.cpu.simd.spans import span
+from nmsref.backends.cpu.simd.stored import Outputs
 from nmsref.backends.cpu.table import Comparison
 
-Outcome = tuple[np.ndarray, np.ndarray, bool]
-"""The detections, their input rows, and whether the candidates fit. If not, the arrays are empty."""
-Suppression = tuple[bool, Comparison, int, int]
-"""`agnostic`, how boxes are compared, `max_nms` and `max_det`."""
+Suppression = tuple[int, bool, Comparison, int, int]
+"""The address of `suppress` (0 if it is not used), `agnostic`, how boxes are compared, `max_nms` and `max_det`."""
 
-_rows, _planes, _planes_multi_label = select_rows.expanded, select_planes.expanded, select_planes_multi_label.expanded
-_suppress, _gather = suppress.expanded, gather.expanded
-
-
-@expanded
-def _finish(image: np.ndarray, planar: bool, first: int, nm: int, found: Selected, suppression: Suppression) -> Outcome:
-    (boxes, scores, classes, rows), fits = found
-    agnostic, comparison, max_nms, max_det = suppression
-    kept = _suppress(boxes, scores, classes[:0] if agnostic else classes, comparison, max_nms, max_det)
-    detections, kept_rows = _gather(image, planar, first == 5, nm, kept, boxes, scores, classes, rows)
-    return detections, kept_rows, fits
+_select, _gather = select.expanded, gather.expanded
 
 
 @Kernel
-def detect_rows(
-    image: np.ndarray, listed: np.ndarray, selection: Selection, suppression: Suppression, nm: int
-) -> Outcome:
-    return _finish(image, False, selection[0], nm, _rows(image, 0, image.shape[0], listed, selection), suppression)
-
-
-@Kernel
-def detect_planes(
-    image: np.ndarray, listed: np.ndarray, selection: Selection, suppression: Suppression, nm: int
-) -> Outcome:
-    return _finish(image, True, 4, nm, _planes(image, 0, image.shape[1], listed, selection), suppression)
-
-
-@Kernel
-def detect_planes_multi_label(
-    image: np.ndarray, listed: np.ndarray, selection: Selection, suppression: Suppression, nm: int
-) -> Outcome:
-    return _finish(image, True, 4, nm, _planes_multi_label(image, 0, image.shape[1], listed, selection), suppression)
+def detect(
+    outputs: Outputs,
+    runs: Any,
+    image: int,
+    thresholds: np.ndarray,
+    labels: np.ndarray,
+    selection: Selection,
+    group_of_class: np.ndarray,
+    suppression: Suppression,
+    nm: int,
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The detections, their input rows, and how selecting ended. `group_of_class` is empty if each is its own."""
+    (boxes, scores, classes, rows), status = _select(outputs, runs, image, thresholds, labels, selection)
+    suppress, agnostic, comparison, max_nms, max_det = suppression
+    groups = classes
+    if agnostic or len(group_of_class):
+        groups = np.empty(0 if agnostic else len(classes), np.int32)
+        for index in range(len(groups)):
+            span(groups)[index] = span(group_of_class)[span(classes)[index]]
+    kept = call(suppress, np.empty(0, np.int64), (boxes, scores, groups, comparison, max_nms, max_det))
+    detections, kept_rows = _gather(outputs, runs, image, nm, kept, boxes, scores, classes, rows)
+    return detections, kept_rows, status

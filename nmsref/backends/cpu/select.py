@@ -1,247 +1,121 @@
-"""Rules 2 to 7: find the candidates of one image, reading its scores once.
+"""Rules 2 to 7 for one image: each run of rows goes through its sieve, its offers and its decoder."""
 
-Each kernel finds `boxes (n, 4), scores, classes, rows` in row then class order, for rows `start` to `stop`.
-`listed` has one entry per class, 0 for those that the `classes` option leaves out.
-"""
-
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nmsref.backends.cpu.grid import put_box
-from nmsref.backends.cpu.jit import Kernel, inline, stage
-from nmsref.backends.cpu.simd.bitwise import int64, lowest_bit
-from nmsref.backends.cpu.simd.lanes import WIDTH, bits, choose, largest, load, load_some, splat, store
-from nmsref.backends.cpu.simd.spans import Span, cast, part, prefetch, span
-from nmsref.backends.overlap import larger
+from nmsref.backends.cpu.decode import corners
+from nmsref.backends.cpu.grid import box_at, put_box
+from nmsref.backends.cpu.jit import Kernel, call, expanded
+from nmsref.backends.cpu.offers import BAD_CLASS, Found, Passed
+from nmsref.backends.cpu.simd.bitwise import int64
+from nmsref.backends.cpu.simd.spans import Span, cast, keep_alive, part, span
+from nmsref.backends.cpu.simd.stored import Outputs
+from nmsref.backends.cpu.sources import Record, fetch_rows, open_field, squash
 
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-Selected = tuple[Arrays, bool]
-"""The candidates, and whether they fit. If not, the arrays are empty."""
-Selection = tuple[int, float, bool, float, int]
-"""The first class column (5 with objectness, 4 without), `conf_thres`, `multi_label`, the floor and the most that fit.
+"""The candidates' boxes (n, 4), scores, classes and rows, in row then class order."""
+Selection = tuple[int, int, float, float, bool, int]
+"""The rows' start and stop, `conf_thres`, the floor, `multi_label`, and the most candidates that are wanted at once.
 
-Objectness must be above `conf_thres`, and a score above the floor, which is no lower. Without `multi_label`, all fit.
+Objectness must be above `conf_thres`, and a score above the floor, which is no lower.
 """
 
-LABELS_PER_ROW = 8
+DONE, TOO_MANY = 0, -2
+"""How selecting ends, if not with `BAD_CLASS`. Unless it is `DONE`, there are no candidates."""
+
+LABELS_PER_ROW = 4
 """With `multi_label`, room for this many candidates per row is tried first."""
 
-ROWS_AT_ONCE = 8
-ROWS_AHEAD = 8
-PLANES_AT_ONCE = 16
+
+@expanded
+def _sift(
+    outputs: Outputs, run: Record, image: int, start: int, stop: int, conf: float, floor: float, room: Passed
+) -> Passed:
+    """Rule 2, or for a head without objectness the rows that may score above the floor."""
+    has_objectness = run.objectness.channels > 0
+    source = open_field(outputs, run.objectness if has_objectness else run.scores, image)
+    count = call(run.sieve, 0, (source, run.logits, conf if has_objectness else floor, start, stop, room[0], room[1]))
+    weights, sifted = room.weights, 0
+    if has_objectness:
+        fetch_rows(outputs, run.objectness, image, part(room.rows, 0, count), weights)
+        logits, threshold = run.logits, cast(conf, weights)
+        for turn in range(count):
+            weight = cast(squash(weights[turn], True), weights) if logits else weights[turn]
+            room.rows[sifted], weights[sifted] = room.rows[turn], weight
+            sifted += weight > threshold
+        count = sifted
+    return Passed(part(room.rows, 0, count), room.marks, part(weights, 0, sifted))
 
 
-class Found(NamedTuple):
-    boxes: Span
-    scores: Span
-    classes: Span
-    rows: Span
-
-
-@stage
-def _allocate(count: int, image: np.ndarray) -> Arrays:
-    boxes, scores = np.empty((count, 4), image.dtype), np.empty(count, image.dtype)
-    return boxes, scores, np.empty(count, np.int32), np.empty(count, np.int32)
-
-
-@inline
-def _spans(arrays: Arrays) -> Found:
-    return Found(span(arrays[0]), span(arrays[1]), span(arrays[2]), span(arrays[3]))
-
-
-@stage
-def _trimmed(arrays: Arrays, count: int) -> Arrays:
-    return arrays[0][:count], arrays[1][:count], arrays[2][:count], arrays[3][:count]
-
-
-@inline
-def _corners(image: Span, first: int, stride: int) -> tuple[Any, Any, Any, Any]:
-    x, y, two = image[first], image[first + stride], cast(2, image)
-    half_width, half_height = image[first + 2 * stride] / two, image[first + 3 * stride] / two
-    return x - half_width, y - half_height, x + half_width, y + half_height
-
-
-@inline
-def _put(found: Found, slot: int, box: tuple[Any, Any, Any, Any], score: Any, cls: int, row: int) -> None:
-    put_box(found.boxes, slot, box)
-    found.scores[slot], found.classes[slot], found.rows[slot] = score, cls, row
-
-
-@stage
-def _rows_with_objects(image: np.ndarray, start: int, first: int, conf: float, rows: np.ndarray) -> int:
-    """Rule 2 on `len(rows)` rows from `start`: write those that pass, and return how many they are."""
-    values, passed, columns, stop = span(image), span(rows), image.shape[1], start + len(rows)
-    threshold = cast(conf, values)
+@expanded
+def _decode(outputs: Outputs, run: Record, image: int, rows: Span, distinct: Span, boxes: Span) -> None:
+    """The boxes of one run's candidates. If `distinct` is given, a row may have several, and is decoded once."""
     count = 0
-    for group in range(start, stop, ROWS_AT_ONCE):
-        # Each row is a cache miss. The fewer instructions between them, the more are in flight.
-        if first == 5 and group + ROWS_AT_ONCE <= stop:
-            top = threshold
-            for step in range(ROWS_AT_ONCE):
-                objectness = values[(group + step) * columns + 4]
-                top = objectness if objectness > top else top
-            if top == threshold:
-                continue
-        for row in range(group, min(group + ROWS_AT_ONCE, stop)):
-            passed[count] = row
-            count += first == 4 or values[row * columns + 4] > threshold
-    return count
+    for turn in range(len(rows) if len(distinct) else 0):
+        count += turn > 0 and rows[turn] != rows[turn - 1]
+        distinct[count] = rows[turn]
+    call(run.decode, 0, (outputs, run, image, part(distinct, 0, count + 1) if len(distinct) else rows, boxes))
+    for turn in range(len(rows) - 1 if len(distinct) else 0, 0, -1):
+        put_box(boxes, turn, box_at(boxes, count))
+        count -= rows[turn] != rows[turn - 1]
 
 
-@stage
-def _scan_rows(
-    image: np.ndarray, rows: np.ndarray, first: int, listed: np.ndarray, floor: float, multi_label: bool, arrays: Arrays
+@expanded
+def _add_labels(
+    labels: Span, head_rows: int, rotated: bool, rows: tuple[int, int], found: Found, boxes: Span, count: int
 ) -> int:
-    """Return the number of candidates in `rows`; they are all written if `arrays` have the room."""
-    values, found, columns, class_count = span(image), _spans(arrays), image.shape[1], len(listed)
-    threshold = cast(floor, values)
-    count = 0
-    for turn in range(len(rows)):
-        ahead = span(rows)[min(turn + ROWS_AHEAD, len(rows) - 1)] * columns
-        for column in range(0, first + class_count + WIDTH - 1, WIDTH):
-            prefetch(values, ahead + column)
-        row = int64(span(rows)[turn])
-        scores = part(values, row * columns + first, class_count)
-        weight = values[row * columns + 4] if first == 5 else cast(1, values)
-        box = _corners(values, row * columns, 1)
-
-        if multi_label or class_count == 1:
-            for base in range(0, class_count, 4 * WIDTH):
-                hits = 0
-                for block in range(base, min(base + 4 * WIDTH, class_count), WIDTH):
-                    hits |= bits(load_some(scores, block, class_count - block) * weight > threshold) << (block - base)
-                while hits:
-                    cls = base + lowest_bit(hits)
-                    hits &= hits - 1
-                    if count < len(found.scores):
-                        _put(found, count, box, scores[cls] * weight, cls, row)
-                    count += span(listed)[cls]
-        else:
-            best = splat(threshold)
-            for block in range(0, class_count, WIDTH):
-                best = larger(load_some(scores, block, class_count - block) * weight, best)
-            if bits(best > threshold):
-                score, cls, broken = largest(best), class_count, 0
-                for block in range((class_count - 1) & -WIDTH, -1, -WIDTH):
-                    # Lanes past the last class hold 0 * weight, which is NaN if the weight is infinite.
-                    products = load_some(scores, block, class_count - block) * weight
-                    broken |= bits(products != products) & ((1 << min(class_count - block, WIDTH)) - 1)
-                    hits = bits(products == score)
-                    cls = block + lowest_bit(hits) if hits else cls
-                if not broken and span(listed)[cls]:
-                    _put(found, count, box, score, cls, row)
-                    count += 1
+    """Rule 3: label k is row `head_rows + k`, and scores 1."""
+    for label in range(len(labels) // 5):
+        cls, row = int64(labels[5 * label]), head_rows + label
+        if rows[0] <= row < rows[1] and found.floor < 1 and found.thresholds[cls] < 1:
+            found.scores[count], found.classes[count], found.rows[count] = 1, cls, row
+            box = box_at(part(labels, 5 * label + 1, 4), 0)
+            put_box(boxes, count, box if rotated else corners(box[0], box[1], box[2], box[3], boxes))
+            count += 1
     return count
 
 
 @Kernel
-def select_rows(image: np.ndarray, start: int, stop: int, listed: np.ndarray, selection: Selection) -> Selected:
-    """For an image (rows, columns)."""
-    first, conf, multi_label, floor, most = selection
-    rows = np.empty(stop - start, np.int32)
-    count = _rows_with_objects(image, start, first, conf, rows)
-    rows = rows[:count]
+def select(
+    outputs: Outputs, runs: Any, image: int, thresholds: np.ndarray, labels: np.ndarray, selection: Selection
+) -> tuple[Arrays, int]:
+    """The candidates, and how it ended. `thresholds` sets the precision. `labels` are rows of class and box."""
+    start, stop, conf, floor, multi_label, most = selection
+    size, ends = stop - start, np.empty(len(runs) + 1, np.int64)
+    scratch = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, thresholds.dtype)
+    sifting = Passed(span(scratch[0]), span(scratch[1]), span(scratch[2]))
 
-    room = min(count * min(len(listed), LABELS_PER_ROW), most) if multi_label else count
-    arrays = _allocate(room, image)
-    count = _scan_rows(image, rows, first, listed, floor, multi_label, arrays)
-    fits = count <= most
-    if fits and count > room:
-        arrays = _allocate(count, image)
-        _scan_rows(image, rows, first, listed, floor, multi_label, arrays)
-    return _trimmed(arrays, count if fits else 0), fits
+    room = size * LABELS_PER_ROW if multi_label else size
+    while True:  # If the room falls short, the second time it is known.
+        total = room + len(labels)
+        scores, classes, rows = np.empty(total, thresholds.dtype), np.empty(total, np.int32), np.empty(total, np.int32)
+        rules = span(thresholds), cast(floor, span(scores)), len(runs) > 0 and runs[0].logits, multi_label
+        found = Found(span(scores), span(classes), span(rows), rules[0], rules[1], rules[2], rules[3])
+        count = span(ends)[0] = 0
+        for number in range(len(runs)):
+            run = runs[number]
+            first = start if start > run.first_row else run.first_row
+            last = stop if stop < run.first_row + run.rows else run.first_row + run.rows
+            if first < last and count != BAD_CLASS:
+                passed = _sift(outputs, run, image, first, last, conf, floor, sifting)
+                count = call(run.offer, 0, (open_field(outputs, run.scores, image), passed, found, count))
+            span(ends)[number + 1] = count
+        if count <= room or count > most:
+            break
+        room = count
 
-
-@inline
-def _any_above(values: Span, first: int, stride: int, planes: int, count: int, threshold: Any) -> int:
-    """Which of the (up to 16) `count` rows from item `first` score above the threshold in one of `planes` planes."""
-    top = splat(threshold)
-    if count >= WIDTH and planes >= PLANES_AT_ONCE:  # Fixed bounds unroll.
-        for plane in range(PLANES_AT_ONCE):
-            top = larger(load(values, first + plane * stride), top)
-    else:
-        for plane in range(min(planes, PLANES_AT_ONCE)):
-            top = larger(load_some(values, first + plane * stride, count), top)
-    return bits(top > threshold)
-
-
-@Kernel
-def select_planes(image: np.ndarray, start: int, stop: int, listed: np.ndarray, selection: Selection) -> Selected:
-    """One candidate per row, for an image (columns, rows)."""
-    values, stride, size, class_count = span(image), image.shape[1], stop - start, len(listed)
-    threshold = cast(selection[3], values)
-    passed = np.zeros(size // WIDTH + 1, np.int32)
-    for plane in range(0, class_count, PLANES_AT_ONCE):
-        first = (4 + plane) * stride + start
-        for block in range(0, size, WIDTH):
-            span(passed)[block // WIDTH] |= _any_above(
-                values, first + block, stride, class_count - plane, size - block, threshold
-            )
-
-    arrays = _allocate(size, image)
-    found, count = _spans(arrays), 0
-    winners = np.empty(WIDTH, np.int32)
-    for block in range(0, size, WIDTH):
-        hits = span(passed)[block // WIDTH]
-        if not hits:
-            continue
-        top, winner = splat(threshold), splat(np.int32(0))
-        for cls in range(class_count):
-            scores = load_some(values, (4 + cls) * stride + start + block, size - block)
-            top, winner = larger(scores, top), choose(scores > top, cls, winner)
-            hits &= bits(scores == scores)
-        store(span(winners), 0, winner)
-        while hits:
-            row, cls = start + block + lowest_bit(hits), span(winners)[lowest_bit(hits)]
-            hits &= hits - 1
-            _put(found, count, _corners(values, row, stride), values[(4 + cls) * stride + row], cls, row)
-            count += span(listed)[cls]
-    return _trimmed(arrays, count), True
-
-
-@Kernel
-def select_planes_multi_label(
-    image: np.ndarray, start: int, stop: int, listed: np.ndarray, selection: Selection
-) -> Selected:
-    """Every class above the floor, for an image (columns, rows)."""
-    values, stride, size, class_count = span(image), image.shape[1], stop - start, len(listed)
-    threshold = cast(selection[3], values)
-
-    # Stream through the planes, noting the class, the first row and the lanes of each block that has a hit.
-    notes = np.empty((class_count * (size // WIDTH + 1) + 1, 3), np.int32)
-    noted = 0
-    for plane in range(0, class_count, PLANES_AT_ONCE):
-        for block in range(0, size, WIDTH):
-            first = (4 + plane) * stride + start + block
-            if _any_above(values, first, stride, class_count - plane, size - block, threshold):
-                for cls in range(plane, min(plane + PLANES_AT_ONCE, class_count)):
-                    hits = bits(load_some(values, first + (cls - plane) * stride, size - block) > threshold)
-                    note = part(span(notes), 3 * noted, 3)
-                    note[0], note[1], note[2] = cls, block, hits
-                    noted += span(listed)[cls] & (hits != 0)
-
-    # Each row's notes are in class order; a counting sort puts the rows in order.
-    slots = np.zeros(size + 1, np.int32)
-    for turn in range(noted):
-        block, hits = span(notes)[3 * turn + 1], int64(span(notes)[3 * turn + 2])
-        while hits:
-            span(slots)[block + lowest_bit(hits) + 1] += 1
-            hits &= hits - 1
-    count = 0
-    for row in range(size + 1):
-        count += span(slots)[row]
-        span(slots)[row] = count
-
-    fits = count <= selection[4]
-    arrays = _allocate(count if fits else 0, image)
-    found = _spans(arrays)
-    for turn in range(noted if fits else 0):
-        cls, block, hits = span(notes)[3 * turn], span(notes)[3 * turn + 1], int64(span(notes)[3 * turn + 2])
-        while hits:
-            row = block + lowest_bit(hits)
-            hits &= hits - 1
-            score = values[(4 + cls) * stride + start + row]
-            _put(found, span(slots)[row], _corners(values, start + row, stride), score, cls, start + row)
-            span(slots)[row] += 1
-    return arrays, fits
+    status = BAD_CLASS if count == BAD_CLASS else TOO_MANY if count > most else DONE
+    count = count if status == DONE else 0
+    boxes, head_rows = np.empty((count + len(labels), 4), thresholds.dtype), 0
+    for number in range(len(runs) if status == DONE else 0):
+        run, first, length = runs[number], span(ends)[number], span(ends)[number + 1] - span(ends)[number]
+        if length:
+            distinct = part(sifting.rows, 0, size if multi_label else 0)
+            own_boxes = part(span(boxes), 4 * first, 4 * length)
+            _decode(outputs, run, image, part(found.rows, first, length), distinct, own_boxes)
+        head_rows = run.first_row + run.rows
+    if status == DONE and len(labels):
+        count = _add_labels(span(labels), head_rows, runs[0].rotated, (start, stop), found, span(boxes), count)
+    keep_alive((scratch, ends))
+    return (boxes[:count], scores[:count], classes[:count], rows[:count]), status

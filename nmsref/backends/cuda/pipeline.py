@@ -25,7 +25,7 @@ from nmsref.backends.cuda.verdicts import Verdicts
 from nmsref.detections import Detections
 from nmsref.errors import BackendError
 from nmsref.heads.labels import Labels
-from nmsref.heads.misread import NOTHING_KEPT, refuse_score
+from nmsref.heads.misread import NOTHING_KEPT, refuse_class, refuse_score
 from nmsref.heads.resize import Axis, Frame, frame_of, mask_sampling
 
 MAX_IMAGES = 65535
@@ -101,10 +101,7 @@ class Pipeline:
         tables = self._all_tables(inputs, frames)
         verdicts = Verdicts(self._memory, self._first_plan, tables)
         if BAD_CLASS in verdicts.kept:
-            raise ValueError(
-                f"an 'end2end' row has a class which is not a whole number from 0 to {self._reading.class_count - 1}: "
-                "check layout and num_classes, and scale and zero_point if the output is quantised"
-            )
+            refuse_class(self._reading.class_count)
         if self._guard and HIGH_SCORE in verdicts.kept:
             self._guard.check(outputs, verdicts.kept.index(HIGH_SCORE), math.inf, NOTHING_KEPT)  # It may know more.
             refuse_score(None, self._guard.has_head)

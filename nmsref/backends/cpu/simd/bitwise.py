@@ -27,6 +27,11 @@ def lowest_bit(value: int) -> int:
     return int(value & -value).bit_length() - 1
 
 
+def low_bits(count: int) -> int:
+    """An int64 with its lowest `count` bits set, or all 64. `count` is above 0."""
+    return -1 if count >= 64 else (1 << int(count)) - 1
+
+
 def float_bits(value: Any) -> Any:
     """The bits of a float32 or float64 as an int64, with the sign on top: a float32 fills the upper half."""
     if isinstance(value, np.float32):
@@ -52,6 +57,12 @@ def _bit_length(context: Any, builder: Any, signature: Any, arguments: Any) -> A
 @primitive(lowest_bit, lambda _: types.int64, types.Integer)
 def _lowest_bit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.cttz(arguments[0], ir.IntType(1)(1))
+
+
+@primitive(low_bits, lambda _: types.int64, types.Integer)
+def _low_bits(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    some = builder.not_(builder.shl(_INT64(-1), arguments[0]))
+    return builder.select(builder.icmp_signed("<", arguments[0], _INT64(64)), some, _INT64(-1))
 
 
 @primitive(float_bits, lambda _: types.int64, types.Float)

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import models, register_model
 
 from nmsref.backends import overlap
@@ -25,16 +24,16 @@ _INT32 = ir.IntType(32)
 
 
 class LanesType(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: Any, width: int = WIDTH) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Lanes({dtype}, {width})")
 
 
 @register_model(LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes_type: LanesType) -> None:
         item = manager.lookup(lanes_type.dtype).get_value_type()
-        super().__init__(manager, lanes_type, ir.VectorType(item, WIDTH))
+        super().__init__(manager, lanes_type, ir.VectorType(item, lanes_type.width))
 
 
 def splat(value: Any) -> Lanes:
@@ -43,12 +42,6 @@ def splat(value: Any) -> Lanes:
 
 def load(source: Span, start: int) -> Lanes:
     return part(source, start, WIDTH).copy()
-
-
-def load_some(source: Span, start: int, count: int) -> Lanes:
-    """Up to `count` items, then zeros. Nothing past them is read."""
-    values = part(source, start, min(count, WIDTH))
-    return np.concatenate([values, np.zeros(WIDTH - len(values), source.dtype)])
 
 
 def load_boxes(source: Span, start: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
@@ -66,7 +59,21 @@ def choose(mask: Lanes, chosen: Any, otherwise: Lanes) -> Lanes:
 
 def bits(mask: Lanes) -> int:
     """Bit i is lane i."""
-    return int(mask @ (1 << np.arange(WIDTH)))
+    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little", signed=len(mask) == 64)
+
+
+def lane(values: Lanes, number: int) -> Any:
+    return values[number]
+
+
+def lane_numbers(first: int) -> Lanes:
+    """`first`, `first + 1` and so on, as int32."""
+    return np.arange(first, first + WIDTH, dtype=np.int32)
+
+
+def doubled(values: Lanes) -> Lanes:
+    """float32 as float64."""
+    return values.astype(np.float64)
 
 
 def largest(values: Lanes) -> Any:
@@ -76,16 +83,16 @@ def largest(values: Lanes) -> Any:
 
 @primitive(splat, LanesType, types.Number)
 def _splat(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return _as_lanes(context, builder, arguments[0], signature.args[0], signature.return_type)
+    return as_lanes(context, builder, arguments[0], signature.args[0], signature.return_type)
 
 
-def _as_lanes(context: Any, builder: Any, value: Any, given: Any, wanted: LanesType) -> Any:
+def as_lanes(context: Any, builder: Any, value: Any, given: Any, wanted: LanesType) -> Any:
     if isinstance(given, LanesType):
         assert given == wanted, f"{given} where {wanted} is needed"
         return value
     item = context.cast(builder, value, given, wanted.dtype)
     first = builder.insert_element(context.get_value_type(wanted)(ir.Undefined), item, _INT32(0))
-    return _shuffle(builder, first, first, [0] * WIDTH)
+    return _shuffle(builder, first, first, [0] * wanted.width)
 
 
 def _shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:
@@ -103,26 +110,6 @@ def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.load(_vector_address(context, builder, signature, arguments, WIDTH), align=4)
 
 
-@primitive(load_some, lambda source, *_: LanesType(source.dtype), SpanType, types.Integer, types.Integer)
-def _load_some(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    count = context.cast(builder, arguments[2], signature.args[2], types.intp)
-    vector = context.get_value_type(signature.return_type)
-    result = cgutils.alloca_once(builder, vector)
-    # Masked loads are slow on some CPUs and missing on others, so only the last block of a run uses one.
-    with builder.if_else(builder.icmp_signed(">=", count, count.type(WIDTH)), likely=True) as (whole, partial):
-        with whole:
-            builder.store(_load(context, builder, signature, arguments), result)
-        with partial:
-            limit = _as_lanes(context, builder, count, types.intp, LanesType(types.int32))
-            mask = builder.icmp_signed("<", limit.type(list(range(WIDTH))), limit)
-            pointer = builder.bitcast(address(context, builder, signature, arguments, count), vector.as_pointer())
-            kind = ir.FunctionType(vector, [pointer.type, _INT32, mask.type, vector])
-            name = f"llvm.masked.load.v{WIDTH}{vector.element.intrinsic_name}.p0"
-            masked_load = cgutils.get_or_insert_function(builder.module, kind, name)
-            builder.store(builder.call(masked_load, [pointer, _INT32(4), mask, vector(None)]), result)
-    return builder.load(result)
-
-
 @primitive(load_boxes, lambda source, _: types.UniTuple(LanesType(source.dtype), 4), SpanType, types.Integer)
 def _load_boxes(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     block = builder.load(_vector_address(context, builder, signature, arguments, 4 * WIDTH), align=4)
@@ -138,13 +125,29 @@ def _store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 @primitive(choose, lambda mask, chosen, otherwise: otherwise, LanesType, types.Type, LanesType)
 def _choose(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    chosen = _as_lanes(context, builder, arguments[1], signature.args[1], signature.return_type)
+    chosen = as_lanes(context, builder, arguments[1], signature.args[1], signature.return_type)
     return builder.select(arguments[0], chosen, arguments[2])
 
 
 @primitive(bits, lambda _: types.int64, LanesType)
 def _bits(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.zext(builder.bitcast(arguments[0], ir.IntType(WIDTH)), ir.IntType(64))
+    return builder.zext(builder.bitcast(arguments[0], ir.IntType(signature.args[0].width)), ir.IntType(64))
+
+
+@primitive(lane, lambda values, _: values.dtype, LanesType, types.Integer)
+def _lane(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.extract_element(*arguments)
+
+
+@primitive(lane_numbers, lambda _: LanesType(types.int32), types.Integer)
+def _lane_numbers(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    first = as_lanes(context, builder, arguments[0], signature.args[0], signature.return_type)
+    return builder.add(first, first.type(list(range(WIDTH))))
+
+
+@primitive(doubled, lambda _: LanesType(types.float64), LanesType)
+def _doubled(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.fpext(arguments[0], context.get_value_type(signature.return_type))
 
 
 @primitive(largest, lambda values: values.dtype, LanesType)
@@ -162,7 +165,7 @@ def _binary(function: Any, on_floats: Any, on_integers: Any = None, compares: bo
 
     @primitive(function, lambda left, _: LanesType(types.boolean) if compares else left, LanesType, types.Type)
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        right = _as_lanes(context, builder, arguments[1], signature.args[1], signature.args[0])
+        right = as_lanes(context, builder, arguments[1], signature.args[1], signature.args[0])
         operation = on_floats if isinstance(signature.args[0].dtype, types.Float) else on_integers
         return operation(builder, arguments[0], right)
 

@@ -1,7 +1,8 @@
 """Spans: flat views of memory for the kernels' inner loops.
 
 A span is a pointer and a length. Unlike a Numba array it counts no references and does not wrap negative indices,
-so it costs nothing to pass or index. It owns nothing either: use it only in a call that was given its array.
+so it costs nothing to pass or index. It owns nothing either: use it in a call that was given its array, or
+`keep_alive` that array.
 `NUMBA_BOUNDSCHECK=1` checks every access, vector loads included. With the JIT off a span is a NumPy array.
 """
 
@@ -62,9 +63,15 @@ def prefetch(whole: Span, index: int) -> None:
     """Start loading an item into the cache. Any index is allowed."""
 
 
-def address(context: Any, builder: Any, signature: Any, arguments: Any, count: Any = 1) -> Any:
-    """In a code generator for `f(span, index, ...)`: a pointer to `count` items."""
+def keep_alive(arrays: Any) -> None:
+    """Numba frees an array after its last use. This is one, for after the last use of its spans."""
+
+
+def address(context: Any, builder: Any, signature: Any, arguments: Any, count: Any = 1, item: Any = None) -> Any:
+    """In a code generator for `f(span, index, ...)`: a pointer to `count` items, which may be of the type `item`."""
     data, length = cgutils.unpack_tuple(builder, arguments[0], 2)
+    if item is not None:
+        data = builder.bitcast(data, item.as_pointer())
     index = context.cast(builder, arguments[1], signature.args[1], types.intp)
     if context.enable_boundscheck:
         count = index.type(count) if isinstance(count, int) else count
@@ -137,9 +144,17 @@ def _set(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 @primitive(prefetch, lambda *_: types.none, SpanType, types.Integer)
 def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     index = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    pointer = builder.bitcast(builder.gep(builder.extract_value(arguments[0], 0), [index]), cgutils.voidptr_t)
-    int32 = ir.IntType(32)
+    emit_prefetch(builder, builder.gep(builder.extract_value(arguments[0], 0), [index]))
+    return context.get_dummy_value()
+
+
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    pointer, int32 = builder.bitcast(pointer, cgutils.voidptr_t), ir.IntType(32)
     kind = ir.FunctionType(ir.VoidType(), [pointer.type, int32, int32, int32])
     read, keep, data = int32(0), int32(3), int32(1)
     builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [pointer, read, keep, data])
+
+
+@primitive(keep_alive, lambda _: types.none, types.Type)
+def _keep_alive(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return context.get_dummy_value()

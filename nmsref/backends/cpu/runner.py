@@ -1,0 +1,137 @@
+"""A task on the `numba` backend: from the caller's arrays to the kernels, image by image, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nmsref import arrays
+from nmsref.backends.base import Batch, Task
+from nmsref.backends.cpu import masks
+from nmsref.backends.cpu.emit import restore
+from nmsref.backends.cpu.offers import BAD_CLASS
+from nmsref.backends.cpu.pipeline import detect
+from nmsref.backends.cpu.plan import Plan, place, plan_for
+from nmsref.backends.cpu.pool import spread, thread_count
+from nmsref.backends.cpu.select import DONE
+from nmsref.backends.cpu.simd.stored import Outputs
+from nmsref.backends.cpu.sources import FIELD
+from nmsref.backends.cpu.stages import Image, Result, detect_in_bands, detect_in_stages
+from nmsref.detections import Detections
+from nmsref.heads.labels import Labels
+from nmsref.heads.misread import NOTHING_KEPT, refuse_class
+from nmsref.heads.resize import Frame, frame_of, mask_sampling
+from nmsref.reference.restore import as_detections, as_padded
+
+BYTES_PER_THREAD = 4 << 20
+"""Less input than this is read before another thread would have woken."""
+HUGE_IMAGE = 4
+"""Sharing out one image also takes joining its parts, so each must be this many times larger."""
+
+
+class NumbaRunner:
+    """A `Runner`. It reads the outputs where they are, in any type and with any strides."""
+
+    takes_labels = True
+
+    def __init__(self, given: Sequence[Any], task: Task) -> None:
+        self._task, self._guard, self._images = task, task.guard, task.reading.images
+        self._is_ready = all(type(output) is np.ndarray and _is_readable(output) for output in given)
+        outputs = self._readable(given)
+        self._plan = plan = plan_for(outputs, task.reading, task.options)
+        self._no_labels = np.empty((0, 5), plan.dtype)
+        self._threads = sum(output.nbytes for output in outputs) // BYTES_PER_THREAD
+        self._threads_per_image = self._threads // HUGE_IMAGE if self._images == 1 else 1
+        if prototypes := task.reading.prototypes:
+            placed = place(prototypes, outputs)
+            self._prototypes = np.rec.array(np.array([placed.record()], FIELD))
+            self._weighing = masks.link_weigh(placed.encoding), placed.y_step
+        if not self._images:  # Compile all the same: this is how a caller warms up.
+            self._detect(outputs, 0, self._no_labels, plan._replace(runs=plan.runs[:0]))
+
+    def tables(self, prediction: Any, return_index: bool, labels: Labels = ()) -> Batch:
+        outputs = (prediction,) if self._is_ready else self._readable([prediction])
+        results = self._find_all(outputs, labels)
+        if type(prediction) is np.ndarray:
+            return [detections for detections, _ in results], [rows for _, rows in results]
+        kept_rows = [arrays.like(rows, prediction) for _, rows in results] if return_index else []
+        return [arrays.like(detections, prediction) for detections, _ in results], kept_rows
+
+    def detect(self, given: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]:
+        outputs, reading, results = self._readable(given), self._task.reading, []
+        for image, (detections, rows) in enumerate(self._find_all(outputs)):
+            frame = frame_of(frames, image)
+            self._restore(detections, frame)
+            painted = self._masks(outputs, image, detections, frame) if reading.prototypes else None
+            results.append(as_detections(detections, rows, reading, painted))
+        return results if self._is_ready else [found.like(given[0]) for found in results]
+
+    def padded(self, given: Sequence[Any], frames: tuple[Frame, ...]) -> tuple[Any, Any]:
+        assert self._task.options.max_det is not None
+        tables = [detections for detections, _ in self._find_all(self._readable(given))]
+        for image, detections in enumerate(tables):
+            self._restore(detections, frame_of(frames, image))
+        padded, counts = as_padded(tables, self._task.reading, self._task.options.max_det, self._plan.dtype.type)
+        return arrays.like(padded, given[0]), arrays.like(counts, given[0])
+
+    def _readable(self, given: Sequence[Any]) -> Outputs:
+        if self._is_ready:
+            return tuple(given)
+        outputs = map(arrays.on_host, given)
+        return tuple(output if _is_readable(output) else output.copy() for output in outputs)
+
+    def _find_all(self, outputs: Outputs, labels: Labels = ()) -> list[Result]:
+        if self._images == 1:
+            return [self._find(outputs, 0, labels)]
+        return spread(lambda image: self._find(outputs, image, labels), range(self._images), self._threads)
+
+    def _find(self, outputs: Outputs, image: int, labels: Labels) -> Result:
+        plan, own_labels = self._plan, self._no_labels
+        if labels:
+            own_labels = self._as_candidates(labels[image])
+            plan = plan._replace(selection=(0, plan.rows + len(own_labels), *plan.selection[2:]))
+        detections, rows = self._detect(outputs, image, own_labels, plan)
+        if self._guard:
+            if len(rows):
+                self._guard.check(outputs, image, detections.item(4), rows.item(0))
+            else:
+                self._guard.check(outputs, image, 0.0, NOTHING_KEPT)
+        return detections, rows
+
+    def _detect(self, outputs: Outputs, image: int, labels: np.ndarray, plan: Plan) -> Result:
+        options, dtype, runs, thresholds, group_of_class, selection, suppression, staged = plan
+        if staged or (self._threads_per_image > 1 and thread_count() > 1):
+            threads = max(1, min(self._threads_per_image, thread_count()))
+            return detect_in_stages(Image(outputs, image, labels), plan, threads)
+        detections, rows, status = detect[dtype](
+            outputs, runs, image, thresholds, labels, selection, group_of_class, suppression, options.nm
+        )
+        if status == DONE:
+            return detections, rows
+        if status == BAD_CLASS:
+            refuse_class(len(thresholds))
+        return detect_in_bands(Image(outputs, image, labels), plan)
+
+    def _as_candidates(self, labels: np.ndarray) -> np.ndarray:
+        if self._task.options.yolov5_quirks:
+            labels = labels.astype(np.float32)
+        return labels.astype(self._plan.dtype, copy=False)
+
+    def _restore(self, detections: np.ndarray, frame: Frame | None) -> None:
+        if frame is not None:
+            reading = self._task.reading
+            keypoint_size = reading.keypoints.size if reading.keypoints else 0
+            restore[self._plan.dtype](detections, frame, reading.angle is not None, keypoint_size)
+
+    def _masks(self, outputs: Outputs, image: int, detections: np.ndarray, frame: Frame | None) -> np.ndarray:
+        sampling = mask_sampling(frame, self._task.input_size, self._task.reading.prototype_size)
+        painted = np.zeros((len(detections), sampling.y.pixels, sampling.x.pixels), np.uint8)
+        masks.paint[None](outputs, self._prototypes, image, self._weighing, detections, sampling, painted)
+        return painted.view(bool)
+
+
+def _is_readable(output: np.ndarray) -> bool:
+    """Not so is a field of packed records, or another machine's byte order."""
+    return output.dtype.isnative and all(stride % output.itemsize == 0 for stride in output.strides)

@@ -1,0 +1,137 @@
+"""How the kernels find a head's numbers, and rules 22 and 23: what a raw number stands for.
+
+A run is a stretch of rows in which every field moves by a constant step: all decoded rows, or one anchor of one stride.
+`plan.py` describes each in a record. A kernel opens a record's field as a `Source`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import from_dtype, types
+
+from nmsref.backends.cpu.jit import OutputsType, call, inline, link
+from nmsref.backends.cpu.simd.spans import Span, SpanType
+from nmsref.backends.cpu.simd.stored import Outputs, Stored, StoredType, as_raw, holds_codes, read, stored
+
+FIELD = np.dtype(
+    [
+        *((name, np.int64) for name in ("output", "lowest", "length")),  # The arguments of `stored`.
+        ("first", np.int64),  # The item of image 0 and channel 0 that row 0 would have, were it in this run.
+        *((name, np.int64) for name in ("image_step", "row_step", "channel_step")),
+        ("channels", np.int64),  # 0 if the head has no such field.
+        ("fetch", np.int64),  # The address of `fetch` for the output's type.
+        ("scale", np.float32),
+        ("zero_point", np.float32),
+    ],
+    align=True,
+)
+RUN = np.dtype(
+    [
+        *((name, FIELD) for name in ("box", "objectness", "scores", "extras")),
+        *((name, np.int64) for name in ("sieve", "offer", "decode", "decode_extras")),  # Addresses.
+        *((name, np.int64) for name in ("first_row", "rows", "first_cell", "width")),
+        *((name, np.float64) for name in ("stride", "anchor_width", "anchor_height", "xy_scale")),
+        # The rest is the same in every run of a head: see `Reading` and `Options`.
+        *((name, np.float64) for name in ("unit_x", "unit_y", "keypoint_gain", "keypoint_shift")),
+        *((name, np.int64) for name in ("form", "keypoint_size")),
+        *((name, np.bool_) for name in ("logits", "keypoint_logits", "rotated", "half_turns", "weighted_extras")),
+    ],
+    align=True,
+)
+Record = Any
+
+MARGIN = 1e-4
+"""Far more, as a share of a score, than all roundings between a raw number and that score."""
+TINIEST = 2e-45
+"""More than the step of a subnormal float32, whose rounding is no share of it."""
+
+
+class Source(NamedTuple):
+    """One field of one image. Channel c of row r is item `first + r * row_step + c * channel_step`."""
+
+    values: Stored
+    first: int
+    row_step: int
+    channel_step: int
+    channels: int
+    scale: Any
+    zero_point: Any
+    """Like `scale`, a float32. They are 1 and 0 for floating point."""
+
+
+class Types:
+    """The types of linked functions' arguments, for outputs of one encoding."""
+
+    integer, double, flag = types.int64, types.float64, types.boolean
+    outputs, run, rows = OutputsType(), from_dtype(RUN), SpanType(types.int32)
+
+    def __init__(self, encoding: str) -> None:
+        values = StoredType(encoding)
+        self.encoding, self.number, self.numbers = encoding, values.number, SpanType(values.number)
+        self.source = types.NamedTuple([values, *[types.int64] * 4, *[types.float32] * 2], Source)
+
+    def link(self, function: Callable[..., Any], *signature: Any) -> int:
+        return link(function, self.encoding, signature)
+
+
+@inline
+def open_field(outputs: Outputs, field: Record, image: int) -> Source:
+    values, first = stored(outputs, field.output, field.lowest, field.length), field.first + image * field.image_step
+    return Source(values, first, field.row_step, field.channel_step, field.channels, field.scale, field.zero_point)
+
+
+@inline
+def squash(value: Any, logits: bool) -> float:
+    """In float64, not yet rounded."""
+    return 1 / (1 + np.exp(-np.float64(value))) if logits else np.float64(value)
+
+
+@inline
+def as_score(raw: Any, source: Source, logits: bool) -> Any:
+    value = (raw - source.zero_point) * source.scale
+    return as_raw(squash(value, True), source.values) if logits else value
+
+
+@inline
+def raw_floor(floor: float, source: Source, logits: bool) -> Any:
+    """A raw number at or under which no score is above `floor`. This is how most rows are never decoded."""
+    value = floor * (1 - MARGIN) - TINIEST
+    value = value if value > 0 else 0.0
+    if logits:
+        value = np.log(value / (1 - value)) if value < 1 else np.inf
+    if holds_codes(source.values):
+        value = np.floor(value / source.scale + source.zero_point)
+    return as_raw(value, source.values)
+
+
+def fetch(source: Source, rows: Span, target: Span, row_pitch: int, channel_pitch: int) -> int:
+    """Rule 22: write the values of these rows, with the given steps."""
+    values, step, scale, zero_point = source.values, source.channel_step, source.scale, source.zero_point
+    if source.channels == 1:
+        for slot in range(len(rows)):
+            target[slot * row_pitch] = (read(values, source.first + rows[slot] * source.row_step) - zero_point) * scale
+        return 0
+    for slot in range(len(rows)):
+        start, place = source.first + rows[slot] * source.row_step, slot * row_pitch
+        channel = 0
+        while channel + 4 <= source.channels:  # Boxes come in fours.
+            for each in range(4):
+                raw = read(values, start + (channel + each) * step)
+                target[place + (channel + each) * channel_pitch] = (raw - zero_point) * scale
+            channel += 4
+        for each in range(source.channels & 3):
+            raw = read(values, start + (channel + each) * step)
+            target[place + (channel + each) * channel_pitch] = (raw - zero_point) * scale
+    return 0
+
+
+def link_fetch(encoding: str) -> int:
+    of = Types(encoding)
+    return of.link(fetch, of.source, of.rows, of.numbers, of.integer, of.integer)
+
+
+@inline
+def fetch_rows(outputs: Outputs, field: Record, image: int, rows: Span, target: Span) -> None:
+    """Write the field's values in these rows, one row after another."""
+    call(field.fetch, 0, (open_field(outputs, field, image), rows, target, field.channels, 1))
