@@ -64,8 +64,6 @@ def for_prediction(prediction: Any, backend: str, given: dict[str, Any]) -> Prep
         return slot[0]
     options = resolve(arrays.floats("prediction", prediction).shape, **given)
     layout_stated = given.get("layout") is not None
-    if options.check_head:
-        check_shape(prediction.shape, options.reading(prediction.shape), options.layout, layout_stated)
     prepared = _for_options(prediction, plain(backend), options, layout_stated)
     if _cannot_change((backend, *values)):
         slot.append(prepared)
@@ -81,7 +79,10 @@ def _for_options(prediction: Any, backend: str, options: Options, layout_stated:
     slot = _slot(arrays.signature(prediction), backend, options, layout_stated)
     if not slot:
         reading = options.reading(prediction.shape)
-        guard = Guard(reading, has_head=False, stated=layout_stated) if options.check_head else None
+        guard = None
+        if options.check_head:
+            check_shape(prediction.shape, reading, options.layout, layout_stated)
+            guard = Guard(reading, has_head=False, stated=layout_stated)
         slot.append(_prepare([prediction], backend, Task(reading, options, guard)))
     return slot[0]
 

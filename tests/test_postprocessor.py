@@ -255,10 +255,10 @@ def test_decoded_heads_give_what_non_max_suppression_gives(layout, options):
 
 
 def test_decoded_heads_reach_the_backend_as_they_are(monkeypatch):
-    backend, seen, prediction = nmsref.backends.load("numba"), [], rows()
+    backend, seen, prediction = nmsref.backends.load("reference"), [], rows()
     detect = backend.detect
     monkeypatch.setattr(backend, "detect", lambda given, options: seen.append(given) or detect(given, options))
-    Postprocessor(ROWS)(prediction)
+    Postprocessor(ROWS, backend="reference")(prediction)
     assert np.shares_memory(seen[0], prediction)
 
 

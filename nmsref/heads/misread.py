@@ -96,28 +96,28 @@ class Guard:
         self.has_head, self.stated = has_head, stated
         self._reading, self._level = reading, reading.levels[0]
         self._first_score = self._level.objectness or self._level.scores
-        self._looks: list[Callable[[Sequence[Any], int, float, int], None]] = []
+        self._looks: list[Callable[[Guard, Sequence[Any], int, float, int], None]] = []
         if reading.finished or not reading.rows:  # Finished rows may be padded with anything.
             return
 
         if not reading.logits:
-            self._looks.append(self._for_logits)
+            self._looks.append(Guard._for_logits)
         elif not stated:
-            self._looks.append(self._for_probabilities)
+            self._looks.append(Guard._for_probabilities)
         if reading.form is not BoxForm.CENTRE:
             return
         if reading.has_objectness and _is_anchor_free(reading.rows):
-            self._looks.append(self._for_undecoded_boxes)
+            self._looks.append(Guard._for_undecoded_boxes)
             if not has_head and not stated:
-                self._looks.append(self._for_missing_objectness)
+                self._looks.append(Guard._for_missing_objectness)
         has_six_columns = reading.has_objectness + reading.class_count >= 2 and self._level.box.channel.axis == 2
         if reading.rows in FINISHED_ROW_COUNTS and not _is_grid(reading.rows) and has_six_columns:
-            self._looks.append(self._for_finished_rows)
+            self._looks.append(Guard._for_finished_rows)
 
     def check(self, outputs: Sequence[Any], image: int, best_score: float, best_row: int) -> None:
         """Raise `MisreadError` if this image looks misread. With no detection, `best_row` is `NOTHING_KEPT`."""
         for look in self._looks:
-            look(outputs, image, best_score, best_row)
+            look(self, outputs, image, best_score, best_row)
         if HIGHEST_SCORE < best_score < math.inf:
             refuse_score(best_score, self.has_head)
 

@@ -5,6 +5,7 @@ float64, and writing rounds them.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -157,6 +158,7 @@ def decode_extras(outputs: Outputs, run: Record, image: int, rows: Span, extras:
     return 0
 
 
+@cache
 def link_decoder(decoder: Callable[..., int], precision: str) -> int:
     of = Types(precision)
     return of.link(decoder, of.outputs, of.run, of.integer, of.rows, of.numbers)

@@ -63,7 +63,6 @@ class Kernel(dict[Any, Callable[..., Any]]):
         return link(self.function, key, tuple(map(_type, examples)), from_python=True)
 
 
-@cache
 def link(function: Callable[..., Any], key: Any, signature: tuple[Any, ...], from_python: bool = False) -> int:
     """Compile `function` on its own -> its address, for `call`. `key` must determine the signature.
 

@@ -1,5 +1,6 @@
 """Rule 28. A mask is computed only inside its box, from the few cells of the prototypes that lie under it."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ def weigh(prototypes: Source, coefficients: Span, y_step: int, ys: Stretch, xs: 
     return 0
 
 
+@cache
 def link_weigh(encoding: str) -> int:
     of, floats, stretch = Types(encoding), SpanType(types.float32), types.UniTuple(types.int64, 2)
     return of.link(weigh, of.source, floats, of.integer, stretch, stretch, floats)

@@ -5,6 +5,7 @@ to `found` from `count` on, and returns the new count. That may exceed the room,
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -241,6 +242,7 @@ def offer_all_of_planes(source: Source, passed: Passed, found: Found, count: int
     return count
 
 
+@cache
 def link_offer(offer: Callable[..., int], encoding: str) -> int:
     of = Types(encoding)
     passed = types.NamedTuple([of.rows, of.rows, of.numbers], Passed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ SCORES_PER_CANDIDATE = 16
 """Candidates are a flood if they are more than `FLOOD`, and more than one for this many scores."""
 
 NO_CAP = INDEX_MASK
+NO_FIELD = np.zeros((), FIELD).item()
 
 
 class Plan(NamedTuple):
@@ -50,7 +51,8 @@ def plan_for(outputs: Sequence[np.ndarray], reading: Reading, options: Options) 
     """For outputs of these dtypes and strides. It compiles what it needs."""
     if reading.rows * (reading.class_count if options.multi_label else 1) > INDEX_MASK:
         raise BackendError(f"the numba backend takes at most {INDEX_MASK} possible candidates per image")
-    dtype = np.dtype(np.float64 if outputs[0].dtype == np.float64 else np.float32)
+    precision = "float64" if outputs[0].dtype == np.float64 else "float32"
+    dtype = np.dtype(precision)
     thresholds = options.thresholds(reading.class_count)
     if thresholds is None:
         thresholds = np.full(reading.class_count, options.conf_thres)
@@ -59,7 +61,7 @@ def plan_for(outputs: Sequence[np.ndarray], reading: Reading, options: Options) 
     return Plan(
         options,
         dtype,
-        _runs(outputs, reading, options, dtype.name),
+        _runs(outputs, reading, options, precision),
         thresholds.astype(dtype),
         np.array(options.class_groups or (), np.int32),
         (0, reading.rows, options.conf_thres, options.conf_thres, options.multi_label, most),
@@ -78,11 +80,14 @@ def _suppression(options: Options, dtype: np.dtype) -> Suppression:
         options.overlap, options.iou_thres, dtype, 0 if options.agnostic else options.class_offset
     )
     max_nms, max_det = (NO_CAP if cap is None else min(cap, NO_CAP) for cap in (options.max_nms, options.max_det))
-    address = 0
-    if not (options.rotated or options.soft):
-        examples = np.empty((0, 4), dtype), np.empty(0, dtype), NO_CLASSES, comparison, max_nms, max_det
-        address = suppress.link((dtype, dtype), *examples)
+    address = 0 if options.rotated or options.soft else _link_suppress(dtype)
     return address, options.agnostic, comparison, max_nms, max_det
+
+
+@cache
+def _link_suppress(dtype: np.dtype) -> int:
+    boxes, scores, comparison = np.empty((0, 4), dtype), np.empty(0, dtype), comparison_for("iou", 0.5, dtype)
+    return suppress.link((dtype, dtype), boxes, scores, NO_CLASSES, comparison, NO_CAP, NO_CAP)
 
 
 def _most_at_once(score_count: int, options: Options) -> int:
@@ -145,7 +150,7 @@ def _runs(outputs: Sequence[np.ndarray], reading: Reading, options: Options, pre
     for level in reading.levels:
         runs += (of_head | run for run in _runs_of_level(outputs, level, first_row, reading, options))
         first_row += level.rows
-    return np.rec.array(np.array([tuple(run[name] for name in RUN.names or ()) for run in runs], RUN))
+    return np.array([tuple(map(run.__getitem__, RUN.names or ())) for run in runs], RUN)
 
 
 def _runs_of_level(
@@ -155,7 +160,7 @@ def _runs_of_level(
     placed = {name: place(field, outputs) for name, field in fields.items() if field}
     sieved, scores = placed.get("objectness", placed["scores"]), placed["scores"]
     sieve = _sieve(sieved, reading.finished)
-    of_level = dict.fromkeys(fields, np.zeros((), FIELD).item()) | {
+    of_level = dict.fromkeys(fields, NO_FIELD) | {
         "sieve": sieves.link_sieve(sieve, sieved.encoding),
         "offer": offers.link_offer(_offer(scores, reading, options.multi_label), scores.encoding),
         "width": level.width,

@@ -46,7 +46,7 @@ class NumbaRunner:
         self._threads_per_image = self._threads // HUGE_IMAGE if self._images == 1 else 1
         if prototypes := task.reading.prototypes:
             placed = place(prototypes, outputs)
-            self._prototypes = np.rec.array(np.array([placed.record()], FIELD))
+            self._prototypes = np.array([placed.record()], FIELD)
             self._weighing = masks.link_weigh(placed.encoding), placed.y_step
         if not self._images:  # Compile all the same: this is how a caller warms up.
             self._detect(outputs, 0, self._no_labels, plan._replace(runs=plan.runs[:0]))

@@ -5,6 +5,7 @@ score above `floor` to `rows`, and returns how many they are. There is one for e
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -110,6 +111,7 @@ def sieve_nothing(source: Source, logits: bool, floor: float, start: int, stop: 
     return stop - start
 
 
+@cache
 def link_sieve(sieve: Callable[..., int], encoding: str) -> int:
     of = Types(encoding)
     return of.link(sieve, of.source, of.flag, of.double, of.integer, of.integer, of.rows, of.rows)

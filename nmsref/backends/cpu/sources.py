@@ -5,6 +5,7 @@ A run is a stretch of rows in which every field moves by a constant step: all de
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,13 @@ from nmsref.backends.cpu.jit import OutputsType, call, inline, link
 from nmsref.backends.cpu.simd.spans import Span, SpanType
 from nmsref.backends.cpu.simd.stored import Outputs, Stored, StoredType, as_raw, holds_codes, read, stored
 
-FIELD = np.dtype(
+
+def _record(fields: list[tuple[str, Any]]) -> np.dtype:
+    """With the JIT off too, its fields are attributes."""
+    return np.dtype((np.record, np.dtype(fields, align=True)))
+
+
+FIELD = _record(
     [
         *((name, np.int64) for name in ("output", "lowest", "length")),  # The arguments of `stored`.
         ("first", np.int64),  # The item of image 0 and channel 0 that row 0 would have, were it in this run.
@@ -23,10 +30,9 @@ FIELD = np.dtype(
         ("fetch", np.int64),  # The address of `fetch` for the output's type.
         ("scale", np.float32),
         ("zero_point", np.float32),
-    ],
-    align=True,
+    ]
 )
-RUN = np.dtype(
+RUN = _record(
     [
         *((name, FIELD) for name in ("box", "objectness", "scores", "extras")),
         *((name, np.int64) for name in ("sieve", "offer", "decode", "decode_extras")),  # Addresses.
@@ -36,8 +42,7 @@ RUN = np.dtype(
         *((name, np.float64) for name in ("unit_x", "unit_y", "keypoint_gain", "keypoint_shift")),
         *((name, np.int64) for name in ("form", "keypoint_size")),
         *((name, np.bool_) for name in ("logits", "keypoint_logits", "rotated", "half_turns", "weighted_extras")),
-    ],
-    align=True,
+    ]
 )
 Record = Any
 
@@ -126,6 +131,7 @@ def fetch(source: Source, rows: Span, target: Span, row_pitch: int, channel_pitc
     return 0
 
 
+@cache
 def link_fetch(encoding: str) -> int:
     of = Types(encoding)
     return of.link(fetch, of.source, of.rows, of.numbers, of.integer, of.integer)
