@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nmsref
+from nmsref.options import Profile
 
 NAN, INF = float("nan"), float("inf")
 
@@ -48,9 +49,26 @@ def test_3_labels_follow_the_predictions(run, backend):
     assert [each.tolist() for each in rows] == [[], [3]]
 
 
-def test_4_scores_and_extras_are_multiplied_by_objectness(run):
-    assert run([[5, 5, 2, 2, 0.5, 0.75, 8]], nm=1) == [[4, 4, 6, 6, 0.375, 0, 4]]
-    assert run([[5, 5, 2, 2, 0.75, 8]], nm=1, layout="yolov8-rows") == [[4, 4, 6, 6, 0.75, 0, 8]]
+def test_4_scores_are_multiplied_by_objectness(run):
+    assert run([[5, 5, 2, 2, 0.5, 0.75]]) == [[4, 4, 6, 6, 0.375, 0]]
+    assert run([[5, 5, 2, 2, 0.75]], layout="yolov8-rows") == [[4, 4, 6, 6, 0.75, 0]]
+
+
+@pytest.mark.parametrize(
+    ("profile", "keypoint"),
+    [
+        ("default", [110, 90]),
+        ("ultralytics", [110, 90]),
+        ("yolov5-6", [55, 45]),
+        ("yolov5-7", [55, 45]),
+        (Profile(yolov5_quirks=True), [55, 45]),
+    ],
+)
+def test_4_only_the_yolov5_profiles_multiply_extras_by_objectness(run, profile, keypoint):
+    found = run([[100, 100, 50, 50, 0.5, 1, 110, 90]], nm=2, layout="yolov5", profile=profile)
+    assert found == [[75, 75, 125, 125, 0.5, 0, *keypoint]]
+    found = run([[100, 100, 50, 50, 0.5, 110, 90]], nm=2, layout="yolov8-rows", profile=profile)
+    assert found == [[75, 75, 125, 125, 0.5, 0, 110, 90]]
 
 
 def test_5_nothing_is_clipped_or_dropped_for_size(run):

@@ -47,9 +47,14 @@ class Profile(NamedTuple):
     max_nms: int | None = None
     layout: str | None = None
     yolov5_quirks: bool = False
-    """Labels pass through float32, and merging follows YOLOv5 (see `Options.merges`)."""
+    """Extras are weighted, labels pass through float32, and merging follows YOLOv5 (see `Options.merges`)."""
     fast_rotated: bool = False
     """Rotated boxes follow rule 19."""
+
+    @property
+    def weighted_extras(self) -> bool:
+        """Whether the extras are multiplied by the objectness (rule 4)."""
+        return self.yolov5_quirks
 
 
 PROFILES = {
@@ -66,7 +71,7 @@ _STORED_FIELDS = (
     "redundant", "class_offset", "yolov5_quirks", "overlap", "rotated", "fast_rotated", "soft", "sigma", "class_thres",
     "class_groups",
 )  # fmt: skip
-"""What version 1 of the stored formats holds. A field added here changes those formats."""
+"""What the stored formats hold. A field added here changes those formats."""
 
 
 class FilterOptions(TypedDict, total=False):
@@ -129,8 +134,8 @@ class Options(NamedTuple):
     """For each class, the lowest id in its group."""
     corners: bool = False
     """The box columns are x1, y1, x2, y2 already, so rule 5 does not apply. Only a `Head` asks for this."""
-    weighted_extras: bool = True
-    """The extras are multiplied by the objectness."""
+    weighted_extras: bool = False
+    """The extras are multiplied by the objectness. It follows `yolov5_quirks`, so it is not stored."""
     check_head: bool = True
     """Refuse input that looks misread. It changes no result."""
 
@@ -271,7 +276,7 @@ def resolve_for_head(head: Head, conf_thres: Any, iou_thres: float, given: Mappi
         for name in _NOT_FOR_FINISHED_ROWS:
             if getattr(options, name) != DEFAULTS[name]:
                 raise ValueError(f"{name} cannot apply to layout {head.layout!r}, whose rows are only filtered")
-    return options._replace(weighted_extras=options.yolov5_quirks)
+    return options
 
 
 def complete(options: Options, reading: Reading) -> Options:
@@ -304,6 +309,7 @@ def _with_profile(checked: dict[str, Any], profile: Any, shape: tuple[int, ...])
         "layout": check_choice("layout", checked.get("layout") or base.layout or _usual_layout(shape), LAYOUTS),
         "nm": max(checked.get("nm", 0), int(rotated)),  # The angle counts among the extras.
         "fast_rotated": rotated and base.fast_rotated,
+        "weighted_extras": base.weighted_extras,
     }
     return Options(**base._asdict() | checked | settled)
 

@@ -1,7 +1,9 @@
 """`nmsref export`: the graph gives the reference's bits, alone and after a model."""
 
 import inspect
+import json
 from collections import namedtuple
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +18,8 @@ from nmsref.options import Options, resolve
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
+
+STORED = Path(__file__).parent / "stored"
 
 
 @given(strategies.calls([1, 7, 33, 300]))
@@ -38,6 +42,24 @@ def test_the_graph_is_exact(call):
 def test_it_passes_check_with_nothing_declared(command, options):
     assert command("export", "nms.onnx", *options).status == 0
     assert command("check", "nms.onnx", "--strict").status == 0
+
+
+@pytest.mark.parametrize(("profile", "keypoint"), [("default", [110, 90]), ("yolov5-7", [55, 45])])
+def test_only_the_yolov5_profiles_multiply_extras_by_objectness(command, profile, keypoint):
+    assert command("export", "nms.onnx", "--nm", 2, "--profile", profile).status == 0
+    session = onnx_graph.session("nms.onnx")
+    detections, _ = session.run(None, {"head": np.float32([[[100, 100, 50, 50, 0.5, 1, 110, 90]]])})
+    assert detections.tolist() == [[75, 75, 125, 125, 0.5, 0, *keypoint]]
+    assert json.loads(session.get_modelmeta().custom_metadata_map[onnx_graph.METADATA])["version"] == 2
+
+
+def test_version_1_of_an_exported_graph(command):
+    """As the first release wrote them. Never regenerate these."""
+    assert command("check", STORED / "export-1.onnx", "--strict").status == 0
+    # This one multiplies its extras by the objectness under the default profile, and is not accused of it.
+    outcome = command("check", STORED / "export-1-extras.onnx")
+    assert outcome.status == 2
+    assert "do not cover a graph with extra columns" in outcome.err
 
 
 @pytest.mark.parametrize(("opset", "element"), [(12, 1), (13, 10), (20, 1)])

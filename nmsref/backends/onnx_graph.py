@@ -15,10 +15,12 @@ OPSET, IR_VERSION = 17, 8
 OLDEST_OPSET = 13
 METADATA = "nmsref"
 """The model property that records the options baked in, so that `nmsref check` needs no telling."""
+METADATA_VERSION = 2
+"""A graph of version 1 multiplies its extras by the objectness under every profile. The fields are the same."""
 
 _BUILT_IN = (
     "conf_thres", "iou_thres", "classes", "agnostic", "multi_label", "max_det", "max_nms", "nm", "layout",
-    "class_offset",
+    "class_offset", "weighted_extras",
 )  # fmt: skip
 """The fields of `Options` that the graph implements."""
 _WITHOUT_EFFECT = ("redundant", "sigma", "yolov5_quirks", "fast_rotated", "check_head")
@@ -210,8 +212,8 @@ _GATHER = """
     row_column = Unsqueeze(kept_rows, one)
     sources = Concat<axis = 1>(image_column, row_column)
     kept_boxes = GatherND(boxes, sources)
-    kept_products = GatherND(products, sources)
-    extras = Slice(kept_products, last_class, end, one)
+    kept_values = GatherND({with_extras}, sources)
+    extras = Slice(kept_values, last_class, end, one)
     score_column = Unsqueeze(kept_scores, one)
     class_numbers = Cast<to = 1>(kept_classes)
     number_column = Unsqueeze(class_numbers, one)
@@ -246,10 +248,11 @@ def pipeline_model(
     body += _constants("float", class_offset=0.0 if options.agnostic else float(options.class_offset))
     outputs = f"float[kept, {6 + options.nm}] detections, int64[kept] images"
     signature = f"({element}[{', '.join(map(str, shape))}] head) => ({outputs})"
-    model = _parse(signature, body + _candidates(options) + _suppression(options) + _GATHER, opset, ir_version)
+    gather = _GATHER.format(with_extras="products" if options.weighted_extras else "values")
+    model = _parse(signature, body + _candidates(options) + _suppression(options) + gather, opset, ir_version)
 
     used = {name for node in model.graph.node for name in node.input}
     for node in [node for node in model.graph.node if node.op_type == "Constant" and node.output[0] not in used]:
         model.graph.node.remove(node)
-    model.metadata_props.add(key=METADATA, value=json.dumps({"version": 1, **options.stored()}))
+    model.metadata_props.add(key=METADATA, value=json.dumps({"version": METADATA_VERSION, **options.stored()}))
     return model

@@ -79,16 +79,7 @@ class SharedRunner:
         options = self._options
         if self._reading.levels[0].box.channel.axis == 1:
             options = options._replace(layout="yolov8")
-        # A backend multiplies the extras by the objectness (rule 4). Unless that is wanted, they are read again.
-        read_again = self._reading.has_objectness and options.nm > 0 and not options.weighted_extras
-
-        results = []
-        for number, (found, rows) in enumerate(self._suppress(prediction, options)):
-            if read_again:
-                extras = prediction[number][arrays.like(rows, prediction), -options.nm :]
-                found = np.hstack([found[:, :6], arrays.to_numpy(extras)])
-            results.append((found, rows))
-        return results
+        return self._suppress(prediction, options)
 
     def _decode_and_suppress(self, image: decode.Image) -> Found:
         reading, options = self._reading, self._options

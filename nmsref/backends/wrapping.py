@@ -106,9 +106,12 @@ def _select(table: np.ndarray, options: Options) -> tuple[np.ndarray, np.ndarray
     best = table[:, 4] if has_objectness else np.fmax.reduce(table[:, 4 : 4 + class_count], axis=1)
     rows = np.flatnonzero(best > options.conf_thres)
     table = table[rows]
-    values = table[:, 5:] * table[:, 4:5] if has_objectness else table[:, 4:]
+    scores, extras = table[:, first : first + class_count], table[:, first + class_count :]
+    if has_objectness:
+        scores = scores * table[:, 4:5]
+        if options.weighted_extras:
+            extras = extras * table[:, 4:5]
 
-    scores = values[:, :class_count]
     if options.multi_label:
         row, cls = np.divmod(np.flatnonzero(scores > options.conf_thres), class_count)
     else:
@@ -127,7 +130,7 @@ def _select(table: np.ndarray, options: Options) -> tuple[np.ndarray, np.ndarray
         found[:, :2], found[:, 2:4] = box[:, :2] - half, box[:, :2] + half
     found[:, 4], found[:, 5] = scores[row, cls], cls
     if options.nm:
-        found[:, 6:] = values[row, class_count:]
+        found[:, 6:] = extras[row]
     return found, rows[row]
 
 

@@ -85,8 +85,10 @@ def candidates(image: np.ndarray, options: Options, labels: np.ndarray | None = 
     rows = np.flatnonzero((table[:, 4] > conf_thres) | (not has_objectness))  # rule 2
     table = table[rows]
 
-    products = table[:, 5:] * table[:, 4:5]  # rule 4
-    scores, extras = products[:, :class_count], products[:, class_count:]
+    scores = table[:, 5 : 5 + class_count] * table[:, 4:5]  # rule 4
+    extras = table[:, 5 + class_count :]
+    if options.weighted_extras:
+        extras = extras * table[:, 4:5]
 
     centre, half = table[:, :2], table[:, 2:4] / 2  # rule 5
     boxes = table[:, :4] if options.corners else np.concatenate([centre - half, centre + half], axis=1)

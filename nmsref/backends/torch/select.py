@@ -37,9 +37,13 @@ def select_ranked(prediction: torch.Tensor, options: Options) -> Candidates:
     table = options.rows_layout.as_rows(prediction)
     images, rows = _may_offer(table, class_count, options).nonzero(as_tuple=True)
     table = table[images, rows]
-    values = table[:, 5:] * table[:, 4:5] if options.rows_layout.has_objectness else table[:, 4:]
+    class_scores, extras = table[:, options.first_class_column :].split([class_count, options.nm], 1)
+    if options.rows_layout.has_objectness:
+        class_scores = class_scores * table[:, 4:5]
+        if options.weighted_extras and options.nm:
+            extras = extras * table[:, 4:5]
 
-    sources, classes, scores = _offers(values[:, :class_count], options)
+    sources, classes, scores = _offers(class_scores, options)
     scores, order = scores.sort(descending=True, stable=True)
     runs = [range(len(order))]
     if len(prediction) > 1:
@@ -49,7 +53,7 @@ def select_ranked(prediction: torch.Tensor, options: Options) -> Candidates:
         runs = [range(start, stop) for start, stop in pairwise(starts.tolist())]
     sources = sources[order]
     corners = _corners(table, options)[sources]
-    return Candidates(corners, scores, classes[order], sources, rows, values[:, class_count:], runs)
+    return Candidates(corners, scores, classes[order], sources, rows, extras, runs)
 
 
 def _may_offer(table: torch.Tensor, class_count: int, options: Options) -> torch.Tensor:
