@@ -5,7 +5,9 @@ import random
 import pytest
 from port_list import PORTS, check_port, draw_faults
 
+from nmsref.conformance.check import Request, check
 from nmsref.conformance.faults import FAULTS
+from nmsref.conformance.ports import PythonPort
 
 pytestmark = pytest.mark.ports
 
@@ -34,8 +36,45 @@ QUICKEST = {
 }
 
 
+OF_EXTRAS = {"extras-weighted": "default", "extras-unweighted": "yolov5-7"}
+"""None of the ports takes `nm`, so these are planted in `WITH_EXTRAS`. Each is a fault under one profile."""
+WITH_EXTRAS = """
+import numpy as np, nmsref
+def detect(prediction, conf_thres, iou_thres, nm, profile):
+    plain = prediction[..., : prediction.shape[2] - nm]
+    options = dict(layout="yolov5", profile=profile, backend="reference", check_head=False)
+    found, rows = nmsref.non_max_suppression(plain, conf_thres, iou_thres, return_index=True, **options)
+    kept = [image[each] for image, each in zip(prediction, rows)]
+    return [np.hstack([six, source[:, plain.shape[2] :] * WEIGHT]) for six, source in zip(found, kept)]
+"""
+
+
 def test_every_fault_is_planted():
-    assert set(QUICKEST) == set(FAULTS)
+    assert {*QUICKEST, *OF_EXTRAS} == set(FAULTS)
+
+
+def check_with_extras(folder, weight, profile, **request):
+    (folder / "port.py").write_text(WITH_EXTRAS.replace("WEIGHT", weight))
+    with PythonPort(f"{folder / 'port.py'}:detect", 3) as port:
+        return check(port, Request({"profile": profile}, **request))
+
+
+@pytest.mark.parametrize(
+    ("fault", "wrong", "right"),
+    [("extras-weighted", "source[:, 4:5]", "1"), ("extras-unweighted", "1", "source[:, 4:5]")],
+)
+def test_extras_are_judged_by_the_profile(tmp_path, fault, wrong, right):
+    assert check_with_extras(tmp_path, right, OF_EXTRAS[fault])["verdict"] == "exact"
+    result = check_with_extras(tmp_path, wrong, OF_EXTRAS[fault])
+    assert (named(result), result["unexplained"]) == ({fault}, [])
+    assert [case["id"] for case in result["cases"] if case["verdict"] == "wrong"] == ["options/extra-columns"]
+    assert check_with_extras(tmp_path, wrong, OF_EXTRAS[fault], allow=[fault])["verdict"] == "valid"
+
+
+def test_extras_that_are_wrong_in_another_way_get_no_name(tmp_path):
+    result = check_with_extras(tmp_path, "0.5", "default")
+    assert (result["verdict"], named(result)) == ("wrong", set())
+    assert result["unexplained"][0]["why"].endswith("its extra column 0 is 3.75, not 7.5")
 
 
 @pytest.mark.parametrize("fault", sorted(QUICKEST))

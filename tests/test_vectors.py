@@ -10,6 +10,7 @@ import pytest
 from port_list import BACKENDS
 
 import nmsref
+from nmsref.conformance.ports.command import FEATURES
 
 STORED = Path(__file__).parent / "stored"
 
@@ -40,6 +41,14 @@ def test_version_1_of_the_stored_formats(command):
     outcome = command("verify", STORED / "vectors-1", "results", "--known", STORED / "known-1.txt", "--json", "r.json")
     assert outcome.status == 0
     assert [fault["id"] for fault in json.loads(Path("r.json").read_text())["faults"]] == ["class-agnostic"]
+
+
+def test_vectors_have_no_extras(command):
+    """Version 1 does not record whether they are weighted, so a case that has some needs a new version."""
+    assert command("vectors", "cases", "--supports", "nm").status == 2
+    everything = [word for name in FEATURES["head"] if name != "batch" for word in ("--supports", name)]
+    assert command("vectors", "cases", *everything).status == 0
+    assert {case["options"]["nm"] for case in json.loads(Path("cases/manifest.json").read_text())["cases"]} == {0}
 
 
 BOARD = r"""

@@ -74,6 +74,18 @@ def test_version_1_of_what_run_writes(command, out):
     assert command("verify", STORED / "detections-1-input.npy", STORED / out, "--strict").status == 0
 
 
+@pytest.mark.parametrize("out", ["extras-1.npz", "extras-1.json", "extras-1.csv"])
+def test_version_1_of_what_run_writes_with_extras(command, out):
+    """The first release multiplied them by the objectness under every profile. Never regenerate these."""
+    words = "verify", STORED / "extras-1-input.npy", STORED / out, "--nm", 2
+    assert command(*words, "--profile", "yolov5-7", "--strict").status == 0
+    assert command(*words, "--allow", "extras-weighted").status == 0
+    outcome = command(*words)
+    assert outcome.status == 1
+    assert "wrong (extras-weighted)" in outcome.out
+    assert "extra column 0 is 55, not 110" in outcome.out
+
+
 @pytest.mark.parametrize("out", ["out.npz", "out.json", "out.csv"])
 def test_one_file_of_results_for_a_folder(command, folders, out):
     for name, head in [("a", HEAD), ("b", OTHER), ("empty", 0 * HEAD)]:

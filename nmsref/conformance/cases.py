@@ -319,7 +319,7 @@ def _options(b: Builder) -> None:
     b.add(
         "options/extra-columns",
         4,
-        "extras",
+        "extras-weighted, or extras-unweighted",
         [row._replace(extras=(7.5, -2)) for row in b.ranked(pair)],
         role="scene",
         nm=2,

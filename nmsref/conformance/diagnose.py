@@ -37,7 +37,7 @@ class Diagnosis:
 
 def diagnose(outcomes: Outcomes, precision: float) -> Diagnosis:
     diagnosis = Diagnosis()
-    for fault, name in probes.direct_faults(outcomes):
+    for fault, name in probes.direct_faults(outcomes, precision):
         if name not in diagnosis.confirmed.setdefault(fault, []):
             diagnosis.confirmed[fault].append(name)
 

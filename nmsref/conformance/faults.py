@@ -122,6 +122,10 @@ _CATALOGUE = [
     Fault("padding-leak", "medium", 13, "Padding up to the cap is returned as detections.",
           "Cut the output to the number of valid rows.", ("blank", "first candidate", "first row", "best", "last")),
     # Found by direct probes.
+    Fault("extras-weighted", "high", 4, "The extra columns are multiplied by the objectness, which moves keypoints.",
+          "Multiply only the class scores; or, to match YOLOv5, declare --profile yolov5-7."),
+    Fault("extras-unweighted", "high", 4, "The extra columns are not multiplied by the objectness, as YOLOv5's are.",
+          "Multiply them as the class scores are; or, to keep keypoints in place, leave out --profile."),
     Fault("empty-not-array", "low", 13, "None is returned when nothing is found.", "Return shape (0, 6)."),
     Fault("fails-on-empty", "medium", 13, "An input with no candidates makes the port fail.",
           "Return an empty result before anything that needs a first box."),

@@ -246,8 +246,11 @@ def _foreign(case: Case, pool: Pool, output: np.ndarray, position: int) -> Judge
         if np.isclose(row[4], true[4].round(1)):
             why += f"; a score needs {SCORE_DECIMALS} decimals"
         return Judgement("wrong", why, 4, rows=rows)
-    if near[nearest] and not extras_agree(row[None, 6:], true[None, 6:])[0]:
-        return Judgement("wrong", f"{shown} is row {rows[0]}, but its extra columns differ", 4, rows=rows)
+    agrees = extras_agree(row[6:, None], true[6:, None])
+    if near[nearest] and not agrees.all():
+        extra = int(agrees.argmin())
+        difference = f"its extra column {extra} is {row[6 + extra]:.6g}, not {true[6 + extra]:.6g}"
+        return Judgement("wrong", f"{shown} is row {rows[0]}, but {difference}", 4, rows=rows)
     why = f"{shown} has the score of row {rows[0]}, whose corners are {_listed(true[:4])}"
     return Judgement("wrong", why, 5, rows=rows)
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nmsref.conformance.case import Answer, Case
-from nmsref.conformance.judge import FAILING, Judgement
+from nmsref.conformance.judge import FAILING, PASSING, Judgement, judge
 from nmsref.conformance.model import Pick, Switches, predict
 
 
@@ -45,8 +46,21 @@ def _differs(outcomes: Outcomes, name: str, *twins: str) -> bool:
     return not _same(_outputs(outcomes, name), [each[0] for each in alone if each])
 
 
-def direct_faults(outcomes: Outcomes) -> Iterator[tuple[str, str]]:
+def _only_the_weighting_is_wrong(outcome: Outcome, precision: float) -> bool:
+    """Whether a wrong answer would be right under the other rule for extras."""
+    case, answer, judgement = outcome
+    if judgement.verdict != "wrong" or not case.options.nm:
+        return False
+    other_rule = case.options._replace(weighted_extras=not case.options.weighted_extras)
+    return judge(replace(case, options=other_rule), answer, precision).verdict in PASSING
+
+
+def direct_faults(outcomes: Outcomes, precision: float) -> Iterator[tuple[str, str]]:
     """Each fault with a case that shows it."""
+    for name, outcome in outcomes.items():
+        if _only_the_weighting_is_wrong(outcome, precision):
+            yield "extras-unweighted" if outcome.case.options.weighted_extras else "extras-weighted", name
+
     for fault, name in [("mutates-input", "basic/input-untouched"), ("empty-not-array", "basic/nothing-found")]:
         if name in outcomes and fault in outcomes[name].answer.remarks:
             yield fault, name
