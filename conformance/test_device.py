@@ -66,7 +66,8 @@ def test_half_precision(torch, put, heads, dtype, layout):
 def test_every_float16_value_is_widened_exactly(max_boxes):
     values = np.arange(1 << 16, dtype=np.uint16).view(np.float16)[:: 1 if max_boxes > 8400 else 128]
     prediction = np.concatenate([np.ones(5, np.float16), values])[None, None]
-    [found] = nmsref.non_max_suppression(prediction, layout="yolov8-rows", nm=len(values), backend="cuda")
+    options = {"layout": "yolov8-rows", "nm": len(values), "check_head": False}
+    [found] = nmsref.non_max_suppression(prediction, backend="cuda", **options)
     assert_same(found[0, 6:], values.astype(np.float32))
 
 

@@ -130,7 +130,8 @@ def test_rotated_boxes_on_maps(backend, box, angle):
 
 def test_a_sum_of_scores_is_ignored(backend):
     needs(backend, "corners")
-    found = run(backend, grid_head("yolov8-maps", logits=False), [one_cell(SIDES), one_cell([0.5]), one_cell([0])])
+    outputs = [one_cell(SIDES), one_cell([0.5]), one_cell([0])]
+    found = run(backend, grid_head("yolov8-maps", logits=False), outputs, check_head=False)
     assert (found.boxes.tolist(), found.scores.tolist()) == ([[8, 12, 42, 20]], [0.5])
 
 

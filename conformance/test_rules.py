@@ -36,7 +36,7 @@ def test_1_half_precision_is_widened_first(backend):
 
 def test_2_objectness_is_compared_in_the_working_precision(run):
     assert run([[5, 5, 2, 2, 0.1, 8]], conf_thres=0.1) == []
-    assert len(run([[5, 5, 2, 2, 8]], conf_thres=1.0, layout="yolov8-rows")) == 1
+    assert len(run([[5, 5, 2, 2, 8]], conf_thres=1.0, layout="yolov8-rows", check_head=False)) == 1
 
 
 def test_3_labels_follow_the_predictions(run, backend):

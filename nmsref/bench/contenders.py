@@ -63,7 +63,7 @@ def bind(target: str, workload: Workload, layout: str | None = None) -> Bound:
     """`target` is as for `nmsref check`. `layout` is the one that a port reads, if it does not say."""
     if backend := targets.backend_named(target):
         if not workload.box_level:
-            return Bound(partial(nmsref.non_max_suppression, **workload.options, backend=backend), workload.inputs)
+            return Bound(partial(targets.unchecked(backend), **workload.options), workload.inputs)
         threshold = workload.options["iou_thres"]
         return Bound(lambda boxes, scores: nmsref.nms(boxes, scores, threshold, backend=backend), workload.inputs)
 

@@ -119,5 +119,6 @@ def calls(
         "profile": st.sampled_from(list(PROFILES)),
     }
     options = {name: draw(values) for name, values in optional.items() if draw(st.integers(0, 2)) == 2}
+    options["check_head"] = False  # Some scores are no probabilities, and any shape may come up.
     merge = draw(st.integers(0, 3)) == 3
     return prediction, {"layout": layout, "nm": nm, "multi_label": draw(st.booleans()), "merge": merge, **options}

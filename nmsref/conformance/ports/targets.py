@@ -54,10 +54,16 @@ def backend_named(target: str) -> str | None:
     return name if target not in libraries.LIBRARIES and name in ("auto", *backends.entries()) else None
 
 
+def unchecked(backend: str) -> Callable[..., Any]:
+    """`non_max_suppression` on a backend, taking any head as it is: some cases look misread on purpose."""
+    return partial(nmsref.non_max_suppression, backend=backend, check_head=False)
+
+
 def resolve(target: str) -> Callee:
     if backend := backend_named(target):
-        nmsref.non_max_suppression(np.zeros((1, 1, 6), np.float32), backend=backend)  # If it cannot run, say so now.
-        callee = from_function(partial(nmsref.non_max_suppression, backend=backend))
+        function = unchecked(backend)
+        function(np.zeros((1, 1, 6), np.float32))  # If it cannot run, say so now.
+        callee = from_function(function)
         features = FEATURES if backend == "auto" else backends.load(backend).features
         callee.offer["supports"] = (*(each for each in callee.offer["supports"] if each not in FEATURES), *features)
         return callee
