@@ -1,9 +1,10 @@
 """What the CPU and the GPU benchmarks share."""
 
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
+import nmsref
 from nmsref import arrays
 from nmsref.bench.contenders import bind
 from nmsref.bench.workloads import WORKLOADS, Workload
@@ -43,7 +44,9 @@ def _load(name, build, data, max_boxes):
 
 
 def ours(workload, backend="auto", **options):
-    return bind(backend, workload._replace(options=workload.options | options)).call
+    if workload.box_level:
+        return bind(backend, workload).call
+    return partial(nmsref.non_max_suppression, **workload.options | options, backend=backend)  # With its guards.
 
 
 def check_and_time(benchmark, name, contender, call, inputs, answer, tidy=lambda result: result):

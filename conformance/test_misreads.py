@@ -119,6 +119,11 @@ def test_a_plausible_prediction_is_taken(backend, max_boxes, name):
     )
 
 
+def test_a_profile_states_its_layout():
+    prediction = photo("yolov8")
+    assert len(nmsref.non_max_suppression(prediction, profile="ultralytics")[0]) > 0
+
+
 def test_every_image_of_every_call_is_checked(backend):
     prediction = np.float32([[[5, 5, 2, 2, 1, 0.9]]] * 2)
     nmsref.non_max_suppression(prediction, backend=backend)

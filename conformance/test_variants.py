@@ -22,6 +22,37 @@ def needs(backend, feature):
         pytest.skip(f"{backend} lacks {feature}")
 
 
+@pytest.mark.parametrize("ids", [[0, 1, 2], [-5, 2**40, 7], [0.0, 1.0, 2.0]], ids=str)
+def test_soft_and_rotated_suppression_within_classes(backend, ids):
+    """The result is that of each class on its own, put in order."""
+    needs(backend, "soft")
+    rng = np.random.default_rng(0)
+    boxes, scores = scenes.clustered_boxes(rng, 600)
+    turned, classes = scenes.turned(rng, boxes), rng.choice(ids, len(scores))
+    each_class = [np.flatnonzero(classes == cls) for cls in ids]
+
+    wanted = np.concatenate([own[nmsref.nms_rotated(turned[own], scores[own], 0.3)] for own in each_class])
+    kept = nmsref.nms_rotated(turned, scores, 0.3, idxs=classes, backend=backend)
+    assert kept.tolist() == sorted(wanted, key=lambda index: (-scores[index], index))
+    assert len(kept) > len(nmsref.nms_rotated(turned, scores, 0.3))
+
+    wanted_scores = np.zeros_like(scores)
+    for own in each_class:
+        picked, decayed = nmsref.soft_nms(boxes[own], scores[own])
+        wanted_scores[own[picked]] = decayed
+    picked, decayed = nmsref.soft_nms(boxes, scores, idxs=classes.tolist(), backend=backend)
+    assert sorted(picked) == np.flatnonzero(wanted_scores).tolist()
+    np.testing.assert_allclose(decayed, wanted_scores[picked], rtol=1e-6)
+    assert (np.diff(decayed) <= 0).all()
+
+
+def test_class_ids_that_do_not_fit_the_boxes():
+    with pytest.raises(ValueError, match="idxs must have shape"):
+        nmsref.nms_rotated(np.ones((2, 5)), np.ones(2), 0.5, idxs=[0])
+    with pytest.raises(ValueError, match="idxs must hold whole numbers"):
+        nmsref.soft_nms(np.ones((2, 4)), np.ones(2), idxs=[0, 0.5])
+
+
 def test_a_backend_that_lacks_a_variant_says_so(backend):
     prediction = np.ones((1, 2, 8), np.float32)
     asking = {"overlap": {"overlap": "ios"}, "rotated": {"rotated": True}, "soft": {"soft": "linear"}}

@@ -110,7 +110,8 @@ def non_max_suppression(
         labels: Per image, rows of `class, cx, cy, w, h` to add with score 1.
         max_det: The most detections per image. None takes the profile's value (by default, no cap).
         return_index: Also return, per image, the input row of each detection.
-        nm: The number of extra columns after the class scores (masks, keypoints).
+        nm: The number of extra columns after the class scores (masks, keypoints). Only the YOLOv5 profiles
+            multiply them by the objectness.
         layout: "yolov5" (B, N, 5 + nc + nm), "yolov8" (B, 4 + nc + nm, N) or "yolov8-rows" (B, N, 4 + nc + nm).
         merge: Replace each kept box by the score-weighted mean of the candidates that overlap it.
         redundant: With `merge`, drop a box that no other candidate overlaps.

@@ -1,4 +1,7 @@
-"""Drop-in replacements for YOLOv5's and ultralytics' own `non_max_suppression`. docs/variants.md shows their use."""
+"""Drop-in replacements for YOLOv5's and ultralytics' own `non_max_suppression`. docs/variants.md shows their use.
+
+Like the originals, whose signatures they keep, they take a head as it is: nothing is refused as misread.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ def yolov5_non_max_suppression(
 ) -> list[Any]:
     """As YOLOv5 7.0's `utils.general.non_max_suppression`."""
     options = prediction, conf_thres, iou_thres, classes, agnostic, multi_label, labels, max_det
-    return non_max_suppression(*options, nm=nm, layout="yolov5", profile="yolov5-7")
+    return non_max_suppression(*options, nm=nm, layout="yolov5", profile="yolov5-7", check_head=False)
 
 
 def ultralytics_non_max_suppression(
@@ -61,7 +64,7 @@ def ultralytics_non_max_suppression(
     options = prediction, conf_thres, iou_thres, classes, agnostic or not max_wh, multi_label, (), max_det, return_idxs
     profile = PROFILES["ultralytics"]._replace(class_offset=max_wh)
     nm = prediction.shape[1] - 4 - nc if nc else 0
-    return non_max_suppression(*options, nm=nm, max_nms=max_nms, rotated=rotated, profile=profile)
+    return non_max_suppression(*options, nm=nm, max_nms=max_nms, rotated=rotated, profile=profile, check_head=False)
 
 
 def _end_to_end(prediction: Any, conf_thres: float, classes: Any, max_det: int, return_idxs: bool) -> Any:

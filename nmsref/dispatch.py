@@ -63,7 +63,7 @@ def for_prediction(prediction: Any, backend: str, given: dict[str, Any]) -> Prep
     if slot:
         return slot[0]
     options = resolve(arrays.floats("prediction", prediction).shape, **given)
-    layout_stated = given.get("layout") is not None
+    layout_stated = given.get("layout") is not None or options.layout != Options().layout  # A profile may state it.
     prepared = _for_options(prediction, plain(backend), options, layout_stated)
     if _cannot_change((backend, *values)):
         slot.append(prepared)

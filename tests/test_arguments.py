@@ -163,7 +163,7 @@ def test_a_frame_that_changes_in_place_is_read_again():
 
 
 WHOLE_BOXES, WHOLE_SCORES = [[0, 0, 10, 10], [0, 0, 10, 9], [20, 0, 30, 10]], [1, 3, 2]
-WHOLE_ROWS = [[[5, 5, 10, 10, 1, 1, 0], [5, 5, 10, 9, 1, 2, 0], [25, 5, 10, 10, 1, 0, 3]]]
+WHOLE_ROWS = [[[5, 5, 10, 10, 1, 1, 0], [5, 5, 10, 9, 1, 1, 0], [25, 5, 10, 10, 1, 0, 1]]]
 
 
 @pytest.mark.parametrize(

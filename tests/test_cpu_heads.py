@@ -49,7 +49,7 @@ assert (np.signbit(found[0, 6:]) == np.signbit(halves))[~np.isnan(halves)].all()
 scores = halves[halves >= 0]
 planes = np.ones((1, 5, len(scores)), np.float16)
 planes[0, 4] = scores
-[found] = nmsref.non_max_suppression(planes, 0, 1, layout="yolov8")
+[found] = nmsref.non_max_suppression(planes, 0, 1, layout="yolov8", check_head=False)
 np.testing.assert_array_equal(found[:, 4], np.sort(scores[scores > 0])[::-1].astype(np.float32))
 """
 

@@ -117,6 +117,10 @@ CALLS = {
     "batched_nms": lambda x: nmsref.batched_nms(*boxes(x), x[0, :, 5:].argmax(1), 0.5, overlap="ios", backend="torch"),
     "nms_rotated": lambda x: nmsref.nms_rotated(x[0, :, :5], x[0, :, 4], 0.5),
     "soft_nms": lambda x: nmsref.soft_nms(boxes(x)[0], x[0, :, 4].double(), sigma=float("inf")),
+    "by_class": lambda x: [
+        nmsref.nms_rotated(x[0, :, :5], x[0, :, 4], 0.1, idxs=x[0, :, 5:].argmax(1)),
+        nmsref.soft_nms(*boxes(x), idxs=x[0, :, 5:].argmax(1)),
+    ],
     "non_max_suppression": lambda x: nmsref.non_max_suppression((x, None), return_index=True),
     "nothing_found": lambda x: [x[0, 0].detach() * 1, nmsref.non_max_suppression(x, 1.0, return_index=True)],
     "options": lambda x: nmsref.non_max_suppression(

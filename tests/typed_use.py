@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 import nmsref
 
-Floats, Indices = NDArray[np.floating[Any]], NDArray[np.int64]
+Floats = NDArray[np.floating[Any]]
+Indices = NDArray[np.int64]
 
 
 class Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,7 +67,7 @@ class SharedRunner:
 
     def _check(self, outputs: Sequence[Any], detections: list[Any], rows: list[Any]) -> None:
         if self._guard:
-            self._guard.check_all(outputs, [each[:, 4] for each in detections], rows)
+            self._guard.check_all(outputs, [each[:, 4] for each in _on_host(detections)], _on_host(rows))
 
     def _needs_no_decoding(self, outputs: Sequence[Any]) -> bool:
         reading = self._reading
@@ -118,6 +119,14 @@ def _promising_rows(image: decode.Image, conf_thres: float) -> np.ndarray:
         score = decode.squash(image.dequantise(best, field), reading.logits).astype(image.precision)
         passes.append(score.ravel() > image.precision(conf_thres))
     return np.flatnonzero(np.concatenate(passes))
+
+
+def _on_host(parts: list[Any]) -> list[np.ndarray]:
+    """With one copy from a device, however many the parts."""
+    if not parts or arrays.kind(parts[0]) == "numpy":
+        return parts
+    joined = arrays.to_numpy(sys.modules[arrays.kind(parts[0])].concatenate(parts))
+    return np.split(joined, np.cumsum([len(part) for part in parts[:-1]], dtype=np.int64))
 
 
 def _precision(outputs: Sequence[Any]) -> type[np.floating]:

@@ -58,7 +58,7 @@ def check_shape(shape: Sequence[int], reading: Reading, layout: str, layout_stat
 
     if rows == 6 and columns in FINISHED_ROW_COUNTS:
         refuse(f"{subject} classes; {_END_TO_END}")
-    if columns > rows and _is_grid(columns) and not _is_grid(rows):
+    if reading.class_count > rows and _is_grid(columns) and not _is_grid(rows):
         refuse(f"{subject} classes, so its axes look swapped; {SAY_THE_LAYOUT}")
     if not layout_stated and rows == coco_columns and columns > rows and _is_anchor_free(columns):
         refuse(f"{subject} classes, but looks channel-first; {SAY_THE_LAYOUT}")
@@ -94,6 +94,7 @@ class Guard:
 
     def __init__(self, reading: Reading, has_head: bool, stated: bool) -> None:
         self.has_head, self.stated = has_head, stated
+        self.has_detected = False
         self._reading, self._level = reading, reading.levels[0]
         self._first_score = self._level.objectness or self._level.scores
         self._looks: list[Callable[[Guard, Sequence[Any], int, float, int], None]] = []
@@ -122,10 +123,20 @@ class Guard:
             refuse_score(best_score, self.has_head)
 
     def check_all(self, outputs: Sequence[Any], scores: Sequence[Any], rows: Sequence[Any]) -> None:
-        """`check` on every image, given the scores and the rows of its detections."""
-        for image, (its_scores, its_rows) in enumerate(zip(scores, rows, strict=True)):
-            best = (float(its_scores[0]), int(its_rows[0])) if len(its_rows) else (0.0, NOTHING_KEPT)
-            self.check(outputs, image, *best)
+        """`check` on a batch in any framework, given the scores and the rows of each image's detections.
+
+        Reading a device from the host is slow. There it looks at one image, and only until something is detected.
+        """
+        bests = [(float(s[0]), int(r[0])) if len(r) else (0.0, NOTHING_KEPT) for s, r in zip(scores, rows, strict=True)]
+        if arrays.device(outputs[0]) == "cpu":
+            on_host = list(map(arrays.on_host, outputs))
+            for image, best in enumerate(bests):
+                self.check(on_host, image, *best)
+        elif bests:
+            image = bests.index(max(bests))
+            if not self.has_detected or bests[image][0] > HIGHEST_SCORE:
+                self.check(outputs, image, *bests[image])
+            self.has_detected |= bests[image][1] != NOTHING_KEPT
 
     def _for_logits(self, outputs: Sequence[Any], image: int, best_score: float, best_row: int) -> None:
         if _first(outputs, image, self._first_score) < -SCORE_SLACK:

@@ -25,9 +25,15 @@ def soft_nms(boxes: torch.Tensor, scores: torch.Tensor, **settings: Any) -> tupl
 
 
 def non_max_suppression(
-    prediction: torch.Tensor, images: Any, profile: Any, labels: Any, time_limit: Any, backend: str, **settings: Any
+    prediction: torch.Tensor,
+    images: Any,
+    labels: Any,
+    time_limit: Any,
+    backend: str,
+    profile: Any = "default",
+    **settings: Any,
 ) -> list[torch.Tensor]:
-    _refuse_tensors(nm=settings["nm"], rotated=settings["rotated"])
+    _refuse_tensors(nm=settings.get("nm"), rotated=settings.get("rotated"))
     known = {name: value for name, value in settings.items() if not tree_any(torch.is_tensor, value)}
     return _batch(prediction, 6 + resolve(prediction.shape, profile=decode_profile(profile), **known).nm)
 

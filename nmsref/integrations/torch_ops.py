@@ -59,7 +59,7 @@ def _refuse_onnx(*_: Any) -> NoReturn:
 
 
 def _non_max_suppression(
-    prediction: torch.Tensor, images: int | None, profile: Any, **settings: Any
+    prediction: torch.Tensor, images: int | None, profile: Any = "default", **settings: Any
 ) -> list[torch.Tensor]:
     _check_batch(prediction, images)
     detections, rows = api.non_max_suppression(

@@ -59,7 +59,7 @@ class Pipeline:
         self._settings = settings_for(reading, options)
         self._addresses, self._tables = struct.Struct(f"{len(outputs)}q"), b"".join(self._source.tables)
         self._most_keys = most_keys(self._source, self._settings)
-        self._guard, self._has_detected = task.guard, False
+        self._guard = task.guard
         self._crowd_plan = lru_cache(8)(self._plan_crowd)
 
     def tables(self, prediction: Any, return_index: bool, labels: Labels = ()) -> Batch:
@@ -114,19 +114,15 @@ class Pipeline:
         memory, inputs = self._memory, self._memory.place((prediction,))
         verdicts = self._suppress([prediction], inputs, ())
         tables = memory.empties(verdicts.kept, (6 + self._settings.nm,), "float32")
-        looks = self._guard and not self._has_detected
-        rows = memory.empties(verdicts.kept, (), "int64") if return_index or looks else []
+        guard = (
+            self._guard if self._guard and not self._guard.has_detected else None
+        )  # Later, the kernels' test will do.
+        rows = memory.empties(verdicts.kept, (), "int64") if return_index or guard else []
         verdicts.emit(0, rows, tables)
         tables, rows = memory.deliver(tables, prediction), memory.deliver(rows, prediction)
-        if looks:
-            self._look([prediction], [table[:, 4] for table in tables], rows)
+        if guard:
+            guard.check_all([prediction], [table[:, 4] for table in tables], rows)
         return tables, rows
-
-    def _look(self, outputs: Sequence[Any], scores: list[Any], rows: list[Any]) -> None:
-        """The guard reads values from the host, which is slow. So it looks only until something has been detected."""
-        assert self._guard
-        self._guard.check_all(outputs, scores, rows)
-        self._has_detected = any(map(len, rows))
 
     def _as_detections(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]:
         memory, reading, inputs = self._memory, self._reading, self._memory.place(outputs)
@@ -141,8 +137,8 @@ class Pipeline:
         verdicts.emit(len(frames), rows, boxes, scores, classes, extras)
 
         fields = [memory.deliver(each, outputs[0]) for each in (boxes, scores, classes, rows)]
-        if self._guard and not self._has_detected:
-            self._look(outputs, fields[1], fields[3])
+        if self._guard and not self._guard.has_detected:
+            self._guard.check_all(outputs, fields[1], fields[3])
         if reading.prototypes:
             masks = [self._masks(verdicts, frames, image, boxes[image], extras[image]) for image in range(len(boxes))]
             fields.append(memory.deliver(masks, outputs[0]))
