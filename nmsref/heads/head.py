@@ -173,6 +173,17 @@ class Head:
         except (TypeError, ValueError) as error:
             raise ValueError(f"cannot load a Head from {path}: {error}") from None
 
+    @classmethod
+    def from_onnx(cls, path: str | os.PathLike[str], **fields: Any) -> Head:
+        """The Head of an ONNX model, from its metadata, shapes and last nodes. It needs the [onnx] extra.
+
+        `fields` are Head's own arguments. They give what the file does not, and override what it does; None leaves
+        one to the file. Whatever is still open raises a `ValueError` that names the arguments to pass.
+        """
+        from nmsref.heads.onnx_model import head_from_onnx  # It imports this module.
+
+        return head_from_onnx(Path(path), fields)
+
 
 def _each(name: str, values: Any, check: Callable[[str, Any], T]) -> tuple[T, ...]:
     values = plain(values)
