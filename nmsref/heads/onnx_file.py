@@ -14,7 +14,10 @@ Shape = tuple[int | None, ...]
 
 PICTURE_CHANNELS = (1, 3, 4)
 
-_LAYERS = {"Conv", "ConvInteger", "ConvTranspose", "QLinearConv", "Gemm", "MatMul"}
+_LAYERS = ("Conv", "Gemm", "MatMul")
+"""Parts of names, for the sake of ConvInteger, QLinearConv, FusedConv and the like."""
+_MEASURING = {"Shape", "DynamicQuantizeLinear"}
+"""These output sizes or scales, which must not pass the origin of their input on to other values."""
 _SIGMOIDS = {"Sigmoid", "HardSigmoid", "QLinearSigmoid"}
 _REARRANGING = {"Identity", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze"}
 _CONVERTING = {"Cast", "QuantizeLinear", "DequantizeLinear"}
@@ -153,7 +156,7 @@ def _origins(graph: Any) -> dict[str, tuple[Origin, ...]]:
 
 def _after(operator: str, inputs: list[tuple[Origin, ...]]) -> tuple[Origin, ...]:
     parts = tuple(origin for origins in inputs for origin in origins)
-    if operator in _LAYERS:
+    if any(layer in operator for layer in _LAYERS):
         return (Origin.LAYER,)
     if operator in _SIGMOIDS:
         return (Origin.SIGMOID,)
@@ -163,6 +166,8 @@ def _after(operator: str, inputs: list[tuple[Origin, ...]]) -> tuple[Origin, ...
         return inputs[0]
     if operator in _PICKING and len(set(inputs[0])) == 1:
         return inputs[0][:1]
-    if operator == "Exp" or (operator != "Shape" and (Origin.SIGMOID in parts or Origin.FORMULA in parts)):
+    if operator in _MEASURING:
+        return (Origin.UNKNOWN,)
+    if operator == "Exp" or Origin.SIGMOID in parts or Origin.FORMULA in parts:
         return (Origin.FORMULA,)
     return (Origin.UNKNOWN,)

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+from nmsref.checks import check_choice
 from nmsref.heads.head import Head
 from nmsref.heads.layouts import LAYOUTS, TASKS, Layout
 from nmsref.heads.onnx_file import OnnxFile, Origin, Shape, Tensor
@@ -35,6 +36,9 @@ OWN_METADATA = "nmsref"
 SELECTING_OPERATORS = {"ArgMax", "TopK", "NonMaxSuppression"}
 """A graph needs one of these to output class ids."""
 
+CONVERTERS_ARGUMENTS = {"name", "keras", "fraction"}
+"""ultralytics records these, and not `dynamic`, on the way to RKNN or TensorFlow, for which it may scale boxes."""
+
 _SEARCHED = ("layout", "task", "num_classes", "keypoint_shape", "strides", "channels_last", "anchors")
 _NEVER_DECIDED = ("anchors", "keypoint_shape")
 
@@ -43,15 +47,19 @@ def head_from_onnx(path: Path, given: Fields) -> Head:
     known = [field.name for field in dataclasses.fields(Head)]
     if unknown := set(given) - set(known):
         raise TypeError(f"a Head has no field {min(unknown)!r}: choose from {', '.join(known)}")
+    given = {name: value for name, value in given.items() if value is not None}
+    for name, choices in [("layout", tuple(LAYOUTS)), ("task", TASKS)]:
+        if name in given:
+            check_choice(name, given[name], choices)
     try:
-        return _Search(OnnxFile(path), {name: value for name, value in given.items() if value is not None}).head()
+        return _Search(OnnxFile(path), given).head()
     except ValueError as error:
         raise ValueError(f"cannot make a Head from {path}: {error}") from None
 
 
 def _ask(reason: str, *names: str) -> ValueError:
     arguments = ", ".join(f"{name}=..." for name in names)
-    return ValueError(f"{reason}. Pass {' and '.join(names)}: Head.from_onnx(path, {arguments})")
+    return ValueError(f"{reason}. Pass what the file does not say: Head.from_onnx(path, {arguments})")
 
 
 def _refuse_other_models(file: OnnxFile, given: Fields) -> None:
@@ -66,6 +74,9 @@ def _refuse_other_models(file: OnnxFile, given: Fields) -> None:
             "it looks like RT-DETR, whose boxes no YOLO layout describes; "
             "if its outputs do follow one, pass layout and coordinates"
         )
+    arguments = set(_export_arguments(metadata))
+    if arguments & CONVERTERS_ARGUMENTS and "dynamic" not in arguments and "coordinates" not in given:
+        raise _ask("it was made on the way to another format, so its boxes may be in 'pixels' or 'unit'", "coordinates")
 
 
 def _stated(file: OnnxFile, given: Fields) -> Fields:
@@ -79,8 +90,9 @@ def _stated(file: OnnxFile, given: Fields) -> Fields:
     stated["input_size"] = check_size("input_size", stated["input_size"])
 
     names = stated.get("names", metadata.get("names"))
-    if "names" in stated or (isinstance(names, (list, tuple, dict)) and names):
-        if stated.setdefault("num_classes", len(names)) == len(names):
+    if isinstance(names, Sized) and not isinstance(names, str) and len(names):
+        stated.setdefault("num_classes", len(names))
+        if stated["num_classes"] == len(names):
             stated["names"] = names
     if "keypoint_shape" in stated:
         stated.setdefault("task", "pose")
@@ -91,10 +103,14 @@ def _stated(file: OnnxFile, given: Fields) -> Fields:
     return stated
 
 
+def _export_arguments(metadata: Fields) -> Fields:
+    arguments = metadata.get("args")
+    return arguments if isinstance(arguments, dict) else {}
+
+
 def _exporters_layouts(metadata: Fields) -> tuple[str, ...]:
     """What a model with this metadata can output, whole or cut short. An exporter's own layout comes first."""
-    arguments = metadata.get("args")
-    if metadata.get("end2end") is True or (isinstance(arguments, dict) and arguments.get("nms") is True):
+    if metadata.get("end2end") is True or _export_arguments(metadata).get("nms") is True:
         return "end2end", "yolov8-maps"  # Cut anywhere between, its rows may hold corners.
     if {"task", "names"} <= set(metadata):  # ultralytics, which did not always record end2end
         return "yolov8", "yolov8-rows", "yolov8-maps", *(() if "end2end" in metadata else ("end2end",))
@@ -129,23 +145,24 @@ class _Search:
         fields = dict(self.stated)
         ranks = sorted(len(output.shape) for output in self.outputs)
         if ranks in ([3], [3, 4]) and {"stride", "names"} <= set(self.file.metadata):
-            fields.setdefault("layout", self.layouts[0])
+            if self.layouts[0] == "end2end" or not self.file.operators & SELECTING_OPERATORS:
+                fields.setdefault("layout", self.layouts[0])
             fields.setdefault("task", "segment" if 4 in ranks else "detect")
             fields.setdefault("strides", self._pyramids()[0])
-        if missing := [name for name in ("layout", "num_classes", "task", "strides") if name not in fields]:
+        needed = ["layout", "num_classes", "task", "strides"]
+        if 3 not in ranks and any({Origin.SIGMOID, Origin.FORMULA} & set(each.origins) for each in self.outputs):
+            needed.append("logits")
+        if missing := [name for name in needed if name not in fields]:
             raise _ask(f"its outputs, {self.in_words}, have too few axes of a fixed size", *missing)
-        if "logits" not in fields and 3 not in ranks and any(Origin.SIGMOID in each.origins for each in self.outputs):
-            fields["logits"] = False
         return Head(**fields | self._quantisation())
 
     def _candidates(self) -> list[Fields]:
         """The values of the searched fields in every Head that fits."""
         fitting = [fields for fields in self._proposals() if self._fits(fields)]
-        if not fitting and ("layout" in self.stated or ("task" in self.file.metadata and "yolov8" in self.layouts)):
-            # Rows need not be those of a grid if something else vouches for the layout.
-            layout = self.layouts[0]
-            loose = {"layout": layout, "strides": self.stated.get("strides", self._pyramids()[0])}
-            proposals = [fields for fields in self._proposals() if loose.items() <= fields.items()]
+        if not fitting and "num_classes" in self.stated and ("layout" in self.stated or "task" in self.file.metadata):
+            # Rows need not be those of a grid if the caller or the exporter vouches for the layout.
+            vouched = (self.layouts[0], self._strides(LAYOUTS[self.layouts[0]])[0])
+            proposals = [fields for fields in self._proposals() if (fields["layout"], fields["strides"]) == vouched]
             fitting = [fields for fields in proposals if self._fits(fields, any_rows=True)]
         if not fitting:
             raise self._why_none_fits()
@@ -159,8 +176,8 @@ class _Search:
         orders = [stated["channels_last"]] if "channels_last" in stated else [False, True] if has_maps else [False]
         tasks = [stated["task"]] if "task" in stated else TASKS
         for name, task, channels_last in product(self.layouts, tasks, orders):
-            layout = LAYOUTS.get(name)
-            if layout is None or task not in layout.tasks or ("anchors" in stated and not layout.has_anchors):
+            layout = LAYOUTS[name]
+            if task not in layout.tasks or ("anchors" in stated and not layout.has_anchors):
                 continue
             keypoint_shape = stated.get("keypoint_shape", COCO_KEYPOINTS) if task == "pose" else None
             extras = self._extra_counts(task, keypoint_shape)
@@ -176,7 +193,7 @@ class _Search:
 
     def _strides(self, layout: Layout) -> Sequence[Any]:
         if "strides" in self.stated:
-            return [self.stated["strides"]]
+            return [tuple(self.stated["strides"])]
         rows_tell = not layout.finished and not any(None in each.shape[1:] for each in self.outputs)
         return self._pyramids() if rows_tell else self._pyramids()[:1]
 
@@ -224,12 +241,16 @@ class _Search:
         return _covers_grid(reading.rows, head.input_size, head.strides, reading.has_objectness)
 
     def _why_none_fits(self) -> ValueError:
-        if {"layout", "num_classes"} <= set(self.stated):
-            self._read({name: self.stated[name] for name in _SEARCHED if name in self.stated})
-        stated = _as_arguments(self.stated, ["input_size", *_SEARCHED[:-1]])
-        return ValueError(
-            f"no layout that it may have ({', '.join(self.layouts)}) fits outputs of shape {self.in_words} with "
-            f"{stated}. Pass layout and num_classes to see why, and whichever of Head's arguments is wrong here"
+        stated = {name: self.stated[name] for name in _SEARCHED if name in self.stated}
+        if stated.get("task") == "pose" and "keypoint_shape" not in stated:
+            return _ask("its task is 'pose'", "keypoint_shape")
+        if {"layout", "num_classes"} <= set(stated):
+            self._read(stated)  # It raises the layout's own reason.
+        known = _as_arguments(self.stated, ["input_size", *_SEARCHED[:-1]])
+        return _ask(
+            f"nothing fits its graph and its outputs of shape {self.in_words} with {known}; check those, task, "
+            "keypoint_shape and strides. With a layout and num_classes, the error says what is amiss",
+            *([name for name in ("layout", "num_classes") if name not in stated] or ["strides"]),
         )
 
     def _only(self, candidates: list[Fields]) -> Fields:
@@ -262,6 +283,7 @@ class _Search:
         return _as_arguments(shown, [name for name in _SEARCHED if name in always or name in missing])
 
     def _logits(self, reading: Reading) -> Fields:
+        """`logits`, where the graph shows that it is not the default."""
         if "logits" in self.stated or reading.finished:
             return {}
         origins = {_origin_of_scores(level.scores.output, level.box.output, self.outputs) for level in reading.levels}
@@ -269,8 +291,7 @@ class _Search:
         if origins == {Origin.SIGMOID}:
             return {"logits": False} if has_maps else {}
         if origins == {Origin.LAYER}:
-            quantised = any(output.dtype in INTEGERS for output in self.outputs)  # Else a zero point may cast doubt.
-            return {"logits": True} if quantised or not has_maps else {}
+            return {} if has_maps else {"logits": True}
         if has_maps and origins != {Origin.UNKNOWN}:
             raise _ask("its graph does not show whether the scores have had their sigmoid", "logits")
         return {}
