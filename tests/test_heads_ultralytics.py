@@ -1,8 +1,10 @@
-"""`Postprocessor` against ultralytics' own predictor, on what its models output and on the raw maps behind that."""
+"""`Postprocessor` against ultralytics' own predictor: on what its models output, as raw maps, and through ONNX."""
+
+import re
 
 import numpy as np
 import pytest
-from tiny_models import model
+from tiny_models import exported, model
 
 import nmsref
 from nmsref import arrays
@@ -80,13 +82,93 @@ def test_the_predictor_gives_the_same(config, end_to_end):
     assert compared >= 3 * len(PICTURES)
 
 
-def assert_close(found, wanted):
+EXPORTS = [
+    ("yolo11n.yaml", "yolov8", {}),
+    ("yolo11n-seg.yaml", "yolov8", {"dynamic": True}),
+    ("yolo11n-pose.yaml", "yolov8", {"quantize": 16}),
+    ("yolo11n-obb.yaml", "yolov8", {}),
+    ("yolov8n-p2.yaml", "yolov8", {"dynamic": True}),
+    ("yolov8n-p6.yaml", "yolov8", {}),
+    ("yolov8n-pose.yaml", "end2end", {"nms": True, "conf": CONF}),
+    ("yolo26n-seg.yaml", "end2end", {"nms": False}),
+    ("yolo26n-obb.yaml", "end2end", {"nms": False, "dynamic": True, "max_det": MAX_DET}),
+    ("yolov10n.yaml", "end2end", {"nms": False}),
+]
+INPUT_SIZE = (128, 192)
+RUNTIMES_SIGMOID = 2e-7
+"""ONNX Runtime approximates the sigmoid, to an absolute error. It shows only where nmsref works out its own."""
+
+
+@pytest.mark.parametrize(("config", "layout", "settings"), EXPORTS, ids=[config for config, *_ in EXPORTS])
+def test_the_predictor_gives_the_same_through_onnx(config, layout, settings, tmp_path):
+    """The predictor runs the exported file. Its maps come from that file cut short, with the metadata left in."""
+    onnxruntime = pytest.importorskip("onnxruntime")
+    from ultralytics import YOLO
+
+    source = model(config, size=128)
+    last = source.model.model[-1]
+    for layer in [*last.cv3, *(getattr(last, "one2one_cv3", None) or [])]:
+        layer.append(Tamed())
+    whole = exported(source, tmp_path, imgsz=INPUT_SIZE, **settings)
+    head = nmsref.Head.from_onnx(whole)
+    assert (head.layout, head.task, head.input_size) == (layout, source.task, INPUT_SIZE)
+    assert head.names == tuple(source.names.values())
+    assert head.strides == tuple(last.stride.tolist())
+
+    options = {"conf_thres": CONF, "iou_thres": IOU, "max_det": MAX_DET, "profile": "ultralytics"}
+    files = {whole: options}
+    if "quantize" not in settings and not settings.get("nms"):  # Those decode in float16, or by another NMS.
+        unsuppressed = {"iou_thres": 1.0, "multi_label": True, "profile": "default"}
+        files[cut_before_decoding(whole, last, "dynamic" in settings)] = options | (
+            unsuppressed if layout == "end2end" else {}
+        )
+    sessions = {path: onnxruntime.InferenceSession(path) for path in files}
+
+    detector, compared = YOLO(whole, task=source.task), 0
+    for number, size in enumerate(PICTURES):
+        picture = np.random.default_rng(number).integers(255, size=(*size, 3), dtype=np.uint8)
+        [wanted] = detector.predict(
+            picture, imgsz=INPUT_SIZE, conf=CONF, iou=IOU, max_det=MAX_DET, retina_masks=True, verbose=False
+        )
+        images = detector.predictor.preprocess([picture]).numpy()
+        for path, session in sessions.items():
+            head = nmsref.Head.from_onnx(path, input_size=images.shape[2:] if "dynamic" in settings else None)
+            outputs = [torch.from_numpy(output) for output in session.run(None, {"images": images})]
+            [found] = nmsref.Postprocessor(head, **files[path])(outputs, size)
+            assert_close(found, wanted, score_error=0 if path == whole else RUNTIMES_SIGMOID)
+        compared += len(wanted)
+    assert compared >= 3 * len(PICTURES)
+
+
+class Tamed(torch.nn.Module):
+    """Keeps scores away from 1, as the `Recorder` does, but with operators that can be exported."""
+
+    def forward(self, logits):
+        return logits.sign() * logits.abs().log1p() - 3
+
+
+def cut_before_decoding(path, last, dynamic):
+    """The same file, but that it outputs the end of each of the last layer's branches, and any prototypes."""
+    onnx = pytest.importorskip("onnx")
+    cut, ends = onnx.load(path), {}
+    for node in cut.graph.node:
+        if branch := re.match(rf"/model\.{last.i}/((one2one_)?cv[234](_kpts)?\.\d)/", node.name):
+            ends[branch[1]] = node.output[0], int(last.stride[int(branch[1][-1])])
+    del cut.graph.output[0]
+    for name, stride in ends.values():
+        shape = None if dynamic else [1, None, *(side // stride for side in INPUT_SIZE)]
+        cut.graph.output.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+    onnx.save(cut, path.with_name("maps.onnx"))
+    return path.with_name("maps.onnx")
+
+
+def assert_close(found, wanted, score_error=0):
     if found.masks is not None:  # The predictor drops a detection whose mask is empty.
         filled = found.masks.any(dim=(1, 2))
         found = nmsref.Detections(*(field if field is None else field[filled] for field in vars(found).values()))
     theirs = wanted.boxes if found.angles is None else wanted.obb
     assert found.classes.tolist() == theirs.cls.tolist()
-    np.testing.assert_allclose(found.scores, theirs.conf, rtol=1e-6)
+    np.testing.assert_allclose(found.scores, theirs.conf, rtol=1e-6, atol=score_error)
     np.testing.assert_allclose(found.boxes, theirs.data[:, :4], rtol=0, atol=PIXELS)
     if found.angles is not None:
         np.testing.assert_allclose(found.angles, theirs.data[:, 4], rtol=0, atol=1e-6)

@@ -1,5 +1,6 @@
 """ultralytics models with random weights, built from their configs, and a dataset of noise. Nothing is downloaded."""
 
+import contextlib
 import os
 from unittest import mock
 
@@ -25,6 +26,12 @@ def model(config, size=160):
                 weights *= 5
     detector.model.eval()
     return detector
+
+
+def exported(detector, folder, **settings):
+    """The path of the ONNX file that ultralytics makes in this folder. Simplifying would install a package."""
+    with contextlib.chdir(folder):
+        return folder / detector.export(format="onnx", simplify=False, verbose=False, **settings)
 
 
 def dataset(folder, count, size):
