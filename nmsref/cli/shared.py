@@ -47,9 +47,32 @@ JsonPath = Annotated[Path | None, Option("--json", help="Write the result as JSO
 
 def parse_shape(text: str) -> tuple[int, ...]:
     """`1x84x8400` or `84,8400` as three sizes."""
-    if not re.fullmatch(r"[(\[]?([1-9]\d*[x, ]+){1,2}[1-9]\d*[)\]]?", text.strip()):
+    sizes = _sizes(text)
+    if len(sizes) not in (2, 3):
         raise ValueError(f"--shape must be two or three sizes, such as 1x25200x85; got {text!r}")
-    return (1, *map(int, re.findall(r"\d+", text)))[-3:]
+    return (1, *sizes)[-3:]
+
+
+def parse_output_shape(text: str) -> tuple[int, ...]:
+    """That of rows, or of a map."""
+    sizes = _sizes(text)
+    if not 2 <= len(sizes) <= 5:
+        raise ValueError(f"--shape must be two to five sizes, such as 1x25200x85 or 1x255x80x80; got {text!r}")
+    return sizes
+
+
+def parse_size(flag: str, text: str) -> tuple[int, int]:
+    """`1080x1920`, or `640` for a square."""
+    sizes = _sizes(text)
+    if len(sizes) not in (1, 2):
+        raise ValueError(f"{flag} must be height x width, such as 1080x1920; got {text!r}")
+    return sizes[0], sizes[-1]
+
+
+def _sizes(text: str) -> tuple[int, ...]:
+    """Empty unless `text` is like `1x84x8400` or `(84, 8400)`."""
+    is_sizes = re.fullmatch(r"[(\[]?([1-9]\d*[x, ]+)*[1-9]\d*[)\]]?", text.strip())
+    return tuple(map(int, re.findall(r"\d+", text))) if is_sizes else ()
 
 
 def source(

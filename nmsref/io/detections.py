@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import csv
 import json
+import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,25 +14,62 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from nmsref.detections import Detections
 from nmsref.io import tensors
+from nmsref.io.masks import Masks
 from nmsref.io.tables import DETECTION_LABELS, read_table
+from nmsref.io.text import printable
 from nmsref.io.writing import writing
 
 FORMAT_VERSION = 1
 COLUMNS = ("x1", "y1", "x2", "y2", "score", "class")
+_FORMULA_STARTS = tuple("=+-@ \t\r")
+"""A spreadsheet would run a cell such as "=1+1"."""
 
 
 class Image(NamedTuple):
-    """The result for one image of one file."""
+    """The result for one image of one input."""
 
     file: str
     number: int
     detections: np.ndarray
     rows: np.ndarray
     rotated: bool = False
+    keypoints: np.ndarray | None = None
+    """(n, keypoints, 2 or 3). They are also the last columns of `detections`."""
+    masks: Masks | None = None
+    names: tuple[str, ...] | None = None
+    """Of the classes."""
+    size: tuple[int, int] | None = None
+    """The picture's height and width, if the results are in its pixels."""
+    other_files: tuple[str, ...] = ()
+    """Those after `file`, if the model's outputs were in several."""
+
+    @classmethod
+    def of(cls, files: Sequence[str], number: int, found: Detections, **fields: Any) -> Image:
+        """What a `Postprocessor` found in NumPy outputs."""
+        columns = [found.boxes, found.scores, found.classes.astype(found.scores.dtype)]
+        if found.keypoints is not None:
+            columns.append(found.keypoints.reshape(len(found), math.prod(found.keypoints.shape[1:])))
+        if found.angles is not None:
+            columns.append(found.angles)
+        fields |= {"keypoints": found.keypoints, "other_files": tuple(files[1:])}
+        fields["masks"] = None if found.masks is None else Masks(found.masks)
+        return cls(files[0], number, np.column_stack(columns), found.rows, found.angles is not None, **fields)
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return self.file, *self.other_files
+
+    def class_name(self, values: np.ndarray) -> str:
+        """For one row of `detections`: its class's name as printable text, or else its id."""
+        return printable(self.names[int(values[5])]) if self.names else f"{values[5]:.0f}"
 
     @property
     def columns(self) -> list[str]:
+        if self.keypoints is not None:
+            _, count, size = self.keypoints.shape
+            return [*COLUMNS, *(f"kpt{point}_{part}" for point in range(count) for part in ("x", "y", "conf")[:size])]
         extras = [f"extra{number}" for number in range(self.detections.shape[1] - 6)]
         return ["cx", "cy", "w", "h", *COLUMNS[4:], *extras[:-1], "angle"] if self.rotated else [*COLUMNS, *extras]
 
@@ -168,8 +206,11 @@ def check_output(path: Path) -> None:
 
 def write_detections(path: Path, images: Sequence[Image], suffix: str | None = None) -> None:
     """Save in the format that `suffix`, or else the path's own, names."""
+    images = [
+        each._replace(file=_unicode(each.file), other_files=tuple(map(_unicode, each.other_files))) for each in images
+    ]
     with writing(path) as stream:
-        _WRITERS[suffix or path.suffix.lower()](stream, [each._replace(file=_unicode(each.file)) for each in images])
+        _WRITERS[suffix or path.suffix.lower()](stream, images)
 
 
 def base_name(path: Path) -> str:
@@ -186,36 +227,59 @@ def _columns(images: Sequence[Image]) -> list[str]:
     return images[0].columns if images else list(COLUMNS)
 
 
+def _names(images: Sequence[Image]) -> dict[str, tuple[str, ...]]:
+    return {"names": images[0].names} if images and images[0].names else {}
+
+
+def _additions(image: Image) -> dict[str, Any]:
+    """What only some images have. Readers of version 1 pass over these."""
+    fields: dict[str, Any] = {"keypoints": image.keypoints, "masks": image.masks, "image_size": image.size}
+    fields["inputs"] = image.files if image.other_files else None
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def _write_npz(stream: BinaryIO, images: Sequence[Image]) -> None:
     arrays: dict[str, Any] = {"version": FORMAT_VERSION, "files": np.array([image.file for image in images], str)}
     arrays["images"] = np.array([image.number for image in images], np.int64)
     for position, image in enumerate(images):
         arrays[f"detections/{position}"], arrays[f"rows/{position}"] = image.detections, image.rows
-    np.savez(stream, **arrays)
+        arrays |= {f"{name}/{position}": value for name, value in _additions(image).items()}
+    save = np.savez_compressed if any(image.masks for image in images) else np.savez
+    save(stream, **arrays, **_names(images))
 
 
 def _write_json(stream: BinaryIO, images: Sequence[Image]) -> None:
     entries = [
-        {"file": file, "image": number, "detections": json_numbers(detections), "rows": rows.tolist()}
-        for file, number, detections, rows, _ in images
+        {"file": image.file, "image": image.number, "detections": image.detections, "rows": image.rows.tolist()}
+        | _additions(image)
+        for image in images
     ]
     document = {
         "format": "nmsref-detections",
         "version": FORMAT_VERSION,
         "columns": _columns(images),
+        **_names(images),
         "images": entries,
     }
-    stream.write(json.dumps(document, allow_nan=False).encode() + b"\n")
+    stream.write(json.dumps(document, allow_nan=False, default=_as_json).encode() + b"\n")
+
+
+def _as_json(value: np.ndarray | Masks) -> Any:
+    return value.as_coco() if isinstance(value, Masks) else json_numbers(value)
 
 
 def _write_csv(stream: BinaryIO, images: Sequence[Image]) -> None:
     writer = csv.writer(codecs.getwriter("utf-8")(stream))
-    writer.writerow([*DETECTION_LABELS, *_columns(images)])
-    for file, number, detections, rows, _ in images:
-        # A spreadsheet would run a name such as "=1+1.npy" as a formula. "./" names the same file.
-        name = f"./{file}" if file.startswith(tuple("=+-@ \t\r")) else file
-        for row, values in zip(rows, detections, strict=True):
-            writer.writerow([name, number, row, *values[:5], int(values[5]), *values[6:]])
+    writer.writerow([*DETECTION_LABELS, *_columns(images), *(["name"] if _names(images) else [])])
+    for image in images:
+        file = _as_text(image.file, "./")  # That names the same file.
+        for row, values in zip(image.rows, image.detections, strict=True):
+            name = [_as_text(image.class_name(values), "'")] if image.names else []
+            writer.writerow([file, image.number, row, *values[:5], int(values[5]), *values[6:], *name])
+
+
+def _as_text(cell: str, prefix: str) -> str:
+    return prefix + cell if cell.startswith(_FORMULA_STARTS) else cell
 
 
 _WRITERS = {".npz": _write_npz, ".json": _write_json, ".csv": _write_csv}

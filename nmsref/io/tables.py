@@ -27,6 +27,7 @@ _SPREADSHEET_ERROR = re.compile(r"#[^\s,;#a-z]+([\s,;]|$)")
 _LONE_DECIMAL_COMMA = re.compile(r"(?<!\S)([-+]?\d+),(?=\d+([eE][-+]?\d+)?(\s|$))")
 _INDEX_NAME = re.compile(r"|unnamed: ?0(\.\d+)?|(row|index|idx|id|anchor)([ _]?(id|no|number|index))?")
 _FIRST_BOX_NAME = re.compile(r"c?x[01]?|left|x[ _]?(c|min|cent(er|re))|(cent(er|re)|min)[ _]?x")
+_KEYPOINT_NAME = re.compile(r"kpt\d+_(x|y|conf)")
 _COUNTED_ROWS = 10
 """A first column that counts this many rows is unlikely to be a coordinate."""
 
@@ -118,6 +119,7 @@ def _labelled_table(rows: Iterator[tuple[int, list[str]]], names: list[str], dty
     """What `nmsref run` writes. Its columns are found by name, so they may have been moved or added to."""
     extras = (f"extra{number}" for number in range(len(names)))
     wanted = ["image", "row", "x1", "y1", "x2", "y2", "cx", "cy", "w", "h", "score", "class", *extras, "angle"]
+    wanted += filter(_KEYPOINT_NAME.fullmatch, names)
     file_column, columns = names.index("file"), [names.index(name) for name in wanted if name in names]
     files: dict[str, array[int]] = {}
 

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nmsref import arrays
+from nmsref.heads.layouts import COARSEST_SCORE_STEP
 from nmsref.io.tables import read_table
 from nmsref.io.text import open_text
 from nmsref.options import resolve
@@ -33,6 +34,10 @@ SAFE_TORCH = "2.10"
 SAMPLES = Path(__file__).parent.parent / "samples"
 SCORE_SLACK = 0.05
 """Quantisation may put a probability this far outside 0..1."""
+LARGEST_MAP_AXIS = 2048
+"""No side of a map is longer, nor has it more channels."""
+FEWEST_MAP_CHANNELS = 3 * (5 + 1)
+"""Those of three anchors and one class. So many squares are a map without its batch axis, and not a batch."""
 
 Tensors = Mapping[str, Callable[[], np.ndarray]]
 """The tensors in a file by key, each read when it is called."""
@@ -47,18 +52,27 @@ class Source(NamedTuple):
     scale: float | None = None
     zero_point: float = 0
     sigmoid: bool | None = None
-    """None refuses scores outside 0..1."""
+    """None refuses what cannot be scores from 0 to 1."""
 
 
-def expand(paths: Sequence[Path]) -> list[Path]:
-    """The paths, once each, with each folder replaced by the tensor files in it."""
+def expand(paths: Sequence[Path], order: Callable[[Path], Any] = Path) -> list[Path]:
+    """The paths, once each, with each folder replaced by the tensor files in it, sorted by `order`."""
     found = []
     for path in paths:
-        inside = files_in(path) if path.is_dir() else [path]
+        inside = sorted(files_in(path), key=order) if path.is_dir() else [path]
         if not inside:
             raise ValueError(f"{path} holds no file that ends in {', '.join(_READERS)}")
         found += inside
     return list(dict.fromkeys(found))
+
+
+def natural(name: object) -> list[Any]:
+    """A key that sorts out2 before out10."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", str(name)))]
+
+
+def is_raw(path: Path) -> bool:
+    return _READERS.get(path.suffix.lower(), _raw) is _raw
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -89,8 +103,10 @@ def _holds_a_tensor(path: Path) -> bool:
 def read_prediction(path: Path, source: Source = Source(), **head: Any) -> np.ndarray:  # noqa: B008 - it is immutable
     """The floating-point model output in a file, with its batch axis. `head` is `layout`, `nm` and the like."""
     try:
-        prediction = _dequantised(_shaped(_chosen(open_tensors(path, source), source.key), source.shape), source)
-        return _with_probabilities(prediction, source.sigmoid, head)
+        tensors = open_tensors(path, source)
+        prediction = as_batch_of_rows(unflattened(tensors[chosen_key(tensors, source.key)](), source.shape))
+        _refuse_a_map(prediction.shape, source)
+        return _with_probabilities(_dequantised(prediction, source), source.sigmoid, head)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from error
 
@@ -200,8 +216,9 @@ def _safetensors(path: Path, source: Source) -> Tensors:
         )
         return _from_bytes(entry["data"], name).reshape(entry["shape"])
 
-    try:
-        return {key: partial(read, entry) for key, entry in safetensors.deserialize(path.read_bytes())}
+    try:  # The format does not keep the order in which tensors were saved.
+        entries = dict(safetensors.deserialize(path.read_bytes()))
+        return {key: partial(read, entries[key]) for key in sorted(entries, key=natural)}
     except safetensors.SafetensorError as error:
         raise EOFError(error) from error
 
@@ -264,21 +281,30 @@ _READERS: dict[str, Callable[[Path, Source], Tensors]] = {
 }
 
 
-def _chosen(tensors: Tensors, key: str | None) -> np.ndarray:
+def listed(tensors: Tensors) -> str:
+    return ", ".join(list(tensors)[:20])
+
+
+def chosen_key(tensors: Tensors, key: str | None) -> str:
+    """Where one tensor is wanted."""
     if list(tensors) == [""] or (key is None and len(tensors) == 1):
-        return next(iter(tensors.values()))()
+        return next(iter(tensors))
     if not tensors:
         raise ValueError("it holds no tensor")
     if (key or "prediction") not in tensors:
-        raise ValueError(f"it holds {', '.join(list(tensors)[:20])}; choose one with --key")
-    return tensors[key or "prediction"]()
+        raise ValueError(
+            f"it holds {listed(tensors)}; choose one with --key (for all of them as one model's outputs, `nmsref run` "
+            "takes a --layout of maps, or --task segment)"
+        )
+    return key or "prediction"
 
 
-def _shaped(values: np.ndarray, shape: tuple[int, ...] | None) -> np.ndarray:
+def unflattened(values: np.ndarray, shape: tuple[int, ...] | None) -> np.ndarray:
+    """`values` in `shape`, unless they have one of their own."""
     if values.dtype.kind not in "fiu":
         raise ValueError(f"it holds {values.dtype}, not numbers")
     flat = values.ndim < 2 or (values.ndim == 2 and (values.shape[1] == 1 or (len(values) == 1 and shape is not None)))
-    if shape and (flat or (values.ndim == 2 and values.shape[1] == shape[2])):
+    if shape and (flat or (values.ndim == 2 and values.shape[1] == shape[-1])):
         if values.size != math.prod(shape):
             raise ValueError(
                 f"it holds {values.size:,} values, but --shape {'x'.join(map(str, shape))} takes {math.prod(shape):,}; "
@@ -287,9 +313,23 @@ def _shaped(values: np.ndarray, shape: tuple[int, ...] | None) -> np.ndarray:
         return values.reshape(shape)
     if flat:
         raise ValueError(f"it holds {values.size:,} {values.dtype} values in no shape; give --shape, as 1x25200x85")
-    while values.ndim > 3 and len(values) == 1:
+    return values
+
+
+def as_batch_of_rows(values: np.ndarray) -> np.ndarray:
+    """Rows with one batch axis. A map stays as it is."""
+    while values.ndim > 3 and len(values) == 1 and (values.shape[1] == 1 or max(values.shape) > LARGEST_MAP_AXIS):
         values = values[0]
     return values[None] if values.ndim == 2 else values
+
+
+def _refuse_a_map(shape: tuple[int, ...], source: Source) -> None:
+    lacks_batch_axis = len(shape) == 3 and shape[1] == shape[2] and shape[0] >= FEWEST_MAP_CHANNELS
+    if len(shape) > 3 or (lacks_batch_axis and source.sigmoid is not False):
+        raise ValueError(
+            f"its shape, {shape}, is that of a map, and not of rows of boxes; give `nmsref run` all of the model's "
+            "outputs, with --layout yolov5-maps, darknet-maps, yolov8-maps or yolox, or with --head or --model"
+        )
 
 
 def _dequantised(values: np.ndarray, source: Source) -> np.ndarray:
@@ -299,6 +339,11 @@ def _dequantised(values: np.ndarray, source: Source) -> np.ndarray:
         return arrays.to_numpy(values)
     if values.dtype.kind == "f" and (values != values.round()).any():
         raise ValueError("it holds fractions, so it is not quantised; leave out --scale")
+    if source.scale > COARSEST_SCORE_STEP and source.sigmoid is None:
+        raise ValueError(
+            f"with a --scale of {source.scale:g} it cannot hold scores between 0 and 1; check --scale, or export the "
+            "model with boxes and scores apart, or in unit coordinates. If the scores are logits give --sigmoid"
+        )
     return (values.astype(np.float32) - np.float32(source.zero_point)) * np.float32(source.scale)
 
 
@@ -319,6 +364,7 @@ def _with_probabilities(prediction: np.ndarray, sigmoid: bool | None, head: dict
             raise ValueError(
                 f"read as {options.layout}, its scores run from {low:.4g} to {high:.4g}, not 0 to 1. If they are "
                 "logits give --sigmoid; if quantised, --scale and --zero-point; if masks or keypoints follow, --nm. "
-                "Otherwise check --layout and --dtype (big-endian is '>f4'), or accept them with --no-sigmoid"
+                "Otherwise check --layout (`nmsref run` has end2end, for rows of corners, score and class) and "
+                "--dtype (big-endian is '>f4'), or accept them with --no-sigmoid"
             )
     return prediction

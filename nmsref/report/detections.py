@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from rich import box
@@ -12,71 +13,155 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from nmsref.io.detections import Image
+from nmsref.io.pictures import read_picture
 from nmsref.io.text import printable
 from nmsref.io.writing import writing
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 PLOTTED_IMAGES = 16
 LABELLED_BOXES = 40
+LONGEST_LABEL = 40
+VISIBLE_CONFIDENCE = 0.5
+"""A keypoint with less is neither counted nor drawn."""
+MASK_OPACITY = 0.45
+LONGEST_DRAWN_SIDE = 1500
+"""A panel is 700 pixels wide, and matplotlib takes 32 bytes for each pixel that it is given."""
+
+
+class Panel(NamedTuple):
+    image: Image
+    candidates: np.ndarray
+    picture: Path | None = None
 
 
 def title(image: Image) -> str:
     count = len(image.detections)
-    return f"{printable(image.file)}, image {image.number}: {count:,} detection{'s' * (count != 1)}"
+    return f"{printable(' + '.join(image.files))}, image {image.number}: {count:,} detection{'s' * (count != 1)}"
 
 
 def print_table(console: Console, image: Image, limit: int) -> None:
     console.print(title(image), style="bold", soft_wrap=True)
     if not len(image.detections) or not limit:
         return
+    columns = _cells(image, limit)
     table = Table(
-        *(Column(name, justify="right") for name in (*image.columns[:6], *["angle"] * image.rotated, "row")),
+        *(Column(name, justify="left" if name == "name" else "right") for name in columns),
         box=box.SIMPLE_HEAD,
         show_edge=False,
     )
-    shown = image.detections[:limit]
-    digits = 4 if (np.abs(shown[:, :4]) < 2).all() else 1  # Coordinates in 0..1 need more.
-    for values, row in zip(shown, image.rows, strict=False):
-        table.add_row(
-            *(f"{corner:.{digits}f}" for corner in values[:4]),
-            f"{values[4]:.3f}",
-            f"{values[5]:.0f}",
-            *[f"{values[-1]:.3f}"] * image.rotated,
-            str(row),
-        )
+    for cells in zip(*columns.values(), strict=True):
+        table.add_row(*cells)
     console.print(table)
     if len(image.detections) > limit:
         console.print(f"and {len(image.detections) - limit:,} more; --out saves them all", style="dim")
 
 
-def plot(path: Path, images: Sequence[Image], candidates: Sequence[np.ndarray]) -> None:
-    """One panel per image: its candidates in grey, under its detections coloured by class."""
-    from matplotlib.collections import PolyCollection
+def _cells(image: Image, limit: int) -> dict[str, list[str]]:
+    """The text in each column of the table."""
+    shown = image.detections[:limit]
+    digits = 4 if (np.abs(shown[:, :4]) < 2).all() else 1  # Coordinates in 0..1 need more.
+    columns = {
+        name: [f"{value:.{decimals}f}" for value in values]
+        for name, values, decimals in zip(image.columns[:6], shown.T[:6], [digits] * 4 + [3, 0], strict=True)
+    }
+    if image.names:
+        columns["name"] = [image.class_name(values) for values in shown]
+    if image.rotated:
+        columns["angle"] = [f"{angle:.3f}" for angle in shown[:, -1]]
+    if image.keypoints is not None:
+        columns["keypoints"] = [f"{len(_visible(points))} of {len(points)}" for points in image.keypoints[:limit]]
+    if image.masks is not None:
+        columns["mask pixels"] = [f"{area:,}" for area in image.masks.areas()[:limit]]
+    return columns | {"row": list(map(str, image.rows[:limit]))}
+
+
+def _visible(points: np.ndarray) -> np.ndarray:
+    """The x and y of those of one detection's keypoints that the model is sure of."""
+    return points[(points[:, 2:] >= VISIBLE_CONFIDENCE).all(axis=1), :2]
+
+
+def plot(path: Path, panels: Sequence[Panel]) -> None:
+    """One panel per image: its picture, its candidates in grey, and its detections coloured by class."""
     from matplotlib.figure import Figure
 
-    def outlines(rows: np.ndarray) -> np.ndarray:
-        if not images[0].rotated:
-            return rows[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
-        offsets = (rows[:, None, 2:4] * [[-1, -1], [1, -1], [1, 1], [-1, 1]]) @ [0.5, 0.5j] * np.exp(1j * rows[:, -1:])
-        return rows[:, None, :2] + np.stack([offsets.real, offsets.imag], axis=2)
-
-    columns = max(1, math.ceil(len(images) ** 0.5))
-    lines = max(1, math.ceil(len(images) / columns))
+    columns = max(1, math.ceil(len(panels) ** 0.5))
+    lines = max(1, math.ceil(len(panels) / columns))
     figure = Figure((7 * columns, 7 * lines), layout="constrained")
-    for position, (image, found) in enumerate(zip(images, candidates, strict=True)):
-        axes = figure.add_subplot(lines, columns, position + 1, aspect="equal")
-        found, kept = (rows[np.isfinite(rows[:, :4]).all(axis=1)] for rows in (found, image.detections))
-        colours = [f"C{cls % 10:.0f}" for cls in kept[:, 5]]
-        width = 1.5 if len(kept) <= LABELLED_BOXES else 0.6
-        axes.add_collection(PolyCollection(list(outlines(found)), facecolors="none", edgecolors="0.8", linewidths=0.4))
-        axes.add_collection(
-            PolyCollection(list(outlines(kept)), facecolors="none", edgecolors=colours, linewidths=width)
-        )
-        if len(kept) <= LABELLED_BOXES:
-            for values, colour in zip(kept, colours, strict=True):
-                axes.text(values[0], values[1], f"{values[5]:.0f}: {values[4]:.2f}", color=colour, va="bottom")
-        axes.autoscale_view()
-        axes.invert_yaxis()
-        heading = title(image._replace(file=Path(image.file).name))
-        axes.set_title(f"{heading} from {len(found):,} candidates", parse_math=False)
+    for position, panel in enumerate(panels):
+        _draw(figure.add_subplot(lines, columns, position + 1, aspect="equal"), panel)
     with writing(path) as stream:
         figure.savefig(stream, format=path.suffix[1:].lower() or "png")
+
+
+def _draw(axes: Axes, panel: Panel) -> None:
+    from matplotlib.collections import PolyCollection
+
+    image = panel.image
+    found, kept = (rows[np.isfinite(rows[:, :4]).all(axis=1)] for rows in (panel.candidates, image.detections))
+    if panel.picture and image.size:
+        _show(axes, _thinned(read_picture(panel.picture)), image.size)
+    if image.masks is not None:
+        _show(axes, _mask_layer(image), image.masks.size)
+    for rows, colours, width in [
+        (found, "0.8", 0.4),
+        (kept, list(map(_colour, kept)), 1.5 if len(kept) <= LABELLED_BOXES else 0.6),
+    ]:
+        outlines = list(_outlines(rows, image.rotated))
+        axes.add_collection(PolyCollection(outlines, facecolors="none", edgecolors=colours, linewidths=width))
+    if image.keypoints is not None:
+        for values, points in zip(image.detections, image.keypoints, strict=True):
+            axes.scatter(*_visible(points).T, s=16, color=_colour(values), edgecolors="white", linewidths=0.7, zorder=3)
+    if len(kept) <= LABELLED_BOXES:
+        _label(axes, kept, image)
+
+    if image.size:
+        axes.set(xlim=(0, image.size[1]), ylim=(image.size[0], 0))
+    else:
+        axes.autoscale_view()
+        axes.yaxis.set_inverted(True)
+    heading = title(image._replace(file=Path(image.file).name, other_files=()))
+    axes.set_title(f"{heading} from {len(found):,} candidates", parse_math=False)
+
+
+def _colour(values: np.ndarray) -> str:
+    return f"C{values[5] % 10:.0f}"
+
+
+def _outlines(rows: np.ndarray, rotated: bool) -> np.ndarray:
+    """(n, 4, 2): the corners of each box."""
+    if not rotated:
+        return rows[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
+    offsets = (rows[:, None, 2:4] * [[-1, -1], [1, -1], [1, 1], [-1, 1]]) @ [0.5, 0.5j] * np.exp(1j * rows[:, -1:])
+    return rows[:, None, :2] + np.stack([offsets.real, offsets.imag], axis=2)
+
+
+def _label(axes: Axes, kept: np.ndarray, image: Image) -> None:
+    for values in kept[::-1]:  # The best is on top.
+        text, colour = f"{image.class_name(values)[:LONGEST_LABEL]}: {values[4]:.2f}", _colour(values)
+        if image.size:  # A tag inside the box's corner is legible on any picture, and stays off the title.
+            tag = {"facecolor": colour, "edgecolor": "none", "pad": 1}
+            axes.text(*values[:2], text, color="white", size=9, va="top", bbox=tag, clip_on=True, parse_math=False)
+        else:
+            axes.text(*values[:2], text, color=colour, va="bottom", parse_math=False)
+
+
+def _mask_layer(image: Image) -> np.ndarray:
+    """RGBA. Where masks overlap, the better detection's shows."""
+    from matplotlib.colors import to_rgba
+
+    assert image.masks is not None
+    layer = _thinned(np.zeros((*image.masks.size, 4), np.uint8))
+    for values, mask in zip(image.detections, image.masks, strict=True):
+        layer[_thinned(mask) & (layer[..., 3] == 0)] = np.multiply(to_rgba(_colour(values), MASK_OPACITY), 255)
+    return layer
+
+
+def _thinned(pixels: np.ndarray) -> np.ndarray:
+    step = math.ceil(max(pixels.shape[:2]) / LONGEST_DRAWN_SIDE)
+    return pixels[::step, ::step].copy()
+
+
+def _show(axes: Axes, pixels: np.ndarray, size: tuple[int, int]) -> None:
+    axes.imshow(pixels, extent=(0, size[1], size[0], 0))
