@@ -18,6 +18,7 @@ from nmsref.heads.outputs import INTEGERS
 from nmsref.io import tensors
 from nmsref.io.detections import Image
 from nmsref.io.outputs import Reader, Shape
+from nmsref.options import PROFILES
 
 Size = tuple[int, int]
 
@@ -47,7 +48,7 @@ class PlainFinder:
         scale, zero_point = flags.fields.get("scale"), flags.fields.get("zero_point", 0)
         source = shared.source(reader.keys[0] if reader.keys else None, None, reader.dtype, scale, zero_point, sigmoid)
         self._source = source._replace(shape=reader.shapes[0] if reader.shapes else None)
-        self._described = {"layout": flags.layout, "nm": nm, "rotated": rotated}
+        self._described: dict[str, Any] = {"layout": flags.layout, "nm": nm, "rotated": rotated}
         self._selecting = settings.selecting | self._described | {"check_head": check_head}
         self._suppressing = settings.suppressing
 
@@ -96,6 +97,8 @@ class HeadFinder:
 
     def detect(self, files: Sequence[str], outputs: list[np.ndarray], sizes: Sequence[Size]) -> list[Image]:
         head = self._head([output.shape for output in outputs])
+        if not (self._flags.stored or self._flags.layout or PROFILES[self._selecting["profile"]].layout):
+            self._check_default_layout(head, outputs)
         found = Postprocessor(head, **self._selecting, **self._suppressing)(outputs, sizes or None)
         return [
             Image.of(files, number, detections, names=head.names, size=sizes[number] if sizes else None)
@@ -115,6 +118,12 @@ class HeadFinder:
 
     def _head(self, shapes: Sequence[Shape]) -> Head:
         return self._flags.build(shapes, self._selecting["profile"])
+
+    def _check_default_layout(self, head: Head, outputs: list[np.ndarray]) -> None:
+        """A `Postprocessor` trusts its Head's layout. `non_max_suppression` doubts one that nobody has stated."""
+        if head.task != "detect" or head.logits or head.scale is not None:
+            raise ValueError(f"give --layout, which is one of {', '.join(LAYOUTS)}")
+        non_max_suppression(outputs[0], **{name: self._selecting[name] for name in ("backend", "check_head")})
 
     def _batched(self, shapes: list[Shape]) -> list[Shape]:
         """With a batch axis, if they were saved without."""

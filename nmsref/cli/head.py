@@ -58,7 +58,7 @@ class HeadFlags:
     @functools.cached_property
     def fields(self) -> dict[str, Any]:
         """The arguments of `Head` that the flags give."""
-        fields = {
+        fields: dict[str, Any] = {
             "layout": self.layout and check_choice("--layout", self.layout, tuple(LAYOUTS)),
             "num_classes": self.num_classes,
             "names": self.names and self._names(self.names),
@@ -66,7 +66,7 @@ class HeadFlags:
             "task": self.task,
             "keypoint_shape": self.keypoint_shape and _numbers("--keypoint-shape", self.keypoint_shape),
             "strides": self.strides and _numbers("--strides", self.strides),
-            "anchors": self.anchors and [_numbers("--anchors", each) for each in self.anchors],
+            "anchors": [_numbers("--anchors", each) for each in self.anchors or []],
             "xy_scale": self.xy_scale and _one_or_each("--xy-scale", [self.xy_scale]),
             "channels_last": self.channels_last,
             "coordinates": self.coordinates,
@@ -99,7 +99,8 @@ class HeadFlags:
     def needs_a_head(self) -> bool:
         """Whether the flags say more than `non_max_suppression` and the reader of one tensor can be told."""
         return bool(
-            self.stored
+            self.head
+            or self.model
             or self.layout not in (None, *ROW_LAYOUTS)
             or self.fields.keys() - {"layout", "logits", "scale", "zero_point"}
             or any(isinstance(value, list) for value in self.fields.values())
@@ -132,7 +133,9 @@ class HeadFlags:
             if len(rows) != 1:
                 raise ValueError(f"give --head, --model or --layout, which is one of {', '.join(LAYOUTS)}")
             fields["layout"] = resolve(rows[0], profile=profile).layout
-        return Head(**{"num_classes": self.num_classes or _class_count(fields, shapes)} | fields)
+        if "num_classes" not in fields:
+            fields["num_classes"] = _class_count(fields, shapes)
+        return Head(**fields)
 
     @property
     def _names_file(self) -> Path | None:

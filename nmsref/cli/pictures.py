@@ -52,7 +52,7 @@ class Pictures:
         self._taken += images
         if self._taken > len(self._sizes):
             raise self._mismatch(f"at least {self._taken}")
-        return self._sizes[span], list(self._paths[span] or [None] * images)
+        return self._sizes[span], [*self._paths[span]] if self._paths else [None] * images
 
     def skip(self, inputs: int) -> None:
         """Pass over one of `inputs` that could not be read. Its images can be counted only if each has one."""

@@ -26,6 +26,8 @@ _PHRASES = {
     r"a Postprocessor, whose Head has a layout": "a --layout",
     r"the Head's (?=\w+_)": "",
     r"the Head has a scale": "there is a --scale",
+    r"set its scale and zero_point to None": "leave out --scale and --zero-point, or make them 1 and 0",
+    r", got None$": "",
     r"the Head needs": "give",
     r"\(height, width\)": "height x width",
 }
@@ -57,9 +59,9 @@ def errors_in_flags() -> Iterator[None]:
 
 
 def _as_setting(found: re.Match[str]) -> str:
-    flag, value = _FLAGS[found[1]], found[2].strip("'()[]")
-    if re.fullmatch(r"\d+(, \d+)+", value):
-        value = value.replace(" ", "")
+    flag, value = _FLAGS[found[1]], found[2].strip("'")
+    if re.fullmatch(r"[(\[][\d, ]+[)\]]", value):
+        value = ",".join(re.findall(r"\d+", value))
     if value == "False":
         return flag.replace("--", "--no-", 1)
     return flag if value in ("True", "") else f"{flag} {value}"

@@ -245,7 +245,7 @@ def _write_npz(stream: BinaryIO, images: Sequence[Image]) -> None:
         arrays[f"detections/{position}"], arrays[f"rows/{position}"] = image.detections, image.rows
         arrays |= {f"{name}/{position}": value for name, value in _additions(image).items()}
     save = np.savez_compressed if any(image.masks for image in images) else np.savez
-    save(stream, **arrays, **_names(images))
+    save(stream, **arrays | _names(images))
 
 
 def _write_json(stream: BinaryIO, images: Sequence[Image]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from rich import box
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 PLOTTED_IMAGES = 16
 LABELLED_BOXES = 40
 LONGEST_LABEL = 40
+LABEL_HEIGHT = 0.025
+"""As a share of a panel. A box that is nearer to the top has its label inside."""
 VISIBLE_CONFIDENCE = 0.5
 """A keypoint with less is neither counted nor drawn."""
 MASK_OPACITY = 0.45
@@ -112,7 +114,8 @@ def _draw(axes: Axes, panel: Panel) -> None:
         axes.add_collection(PolyCollection(outlines, facecolors="none", edgecolors=colours, linewidths=width))
     if image.keypoints is not None:
         for values, points in zip(image.detections, image.keypoints, strict=True):
-            axes.scatter(*_visible(points).T, s=16, color=_colour(values), edgecolors="white", linewidths=0.7, zorder=3)
+            x, y = _visible(points).T
+            axes.scatter(x, y, s=16, color=_colour(values), edgecolors="white", linewidths=0.7, zorder=3)
     if len(kept) <= LABELLED_BOXES:
         _label(axes, kept, image)
 
@@ -138,13 +141,15 @@ def _outlines(rows: np.ndarray, rotated: bool) -> np.ndarray:
 
 
 def _label(axes: Axes, kept: np.ndarray, image: Image) -> None:
-    for values in kept[::-1]:  # The best is on top.
-        text, colour = f"{image.class_name(values)[:LONGEST_LABEL]}: {values[4]:.2f}", _colour(values)
-        if image.size:  # A tag inside the box's corner is legible on any picture, and stays off the title.
-            tag = {"facecolor": colour, "edgecolor": "none", "pad": 1}
-            axes.text(*values[:2], text, color="white", size=9, va="top", bbox=tag, clip_on=True, parse_math=False)
-        else:
-            axes.text(*values[:2], text, color=colour, va="bottom", parse_math=False)
+    """With a picture's size, labels are filled, to be legible on any picture, and the best lies on top."""
+    for values in kept[::-1] if image.size else kept:
+        x, y = values[:2]
+        style: dict[str, Any] = {"color": _colour(values), "va": "bottom"}
+        if image.size:
+            style = {"color": "white", "size": 9, "clip_on": True}
+            style["bbox"] = {"facecolor": _colour(values), "edgecolor": "none", "pad": 1}
+            style["va"] = "bottom" if y > LABEL_HEIGHT * max(image.size) else "top"
+        axes.text(x, y, f"{image.class_name(values)[:LONGEST_LABEL]}: {values[4]:.2f}", parse_math=False, **style)
 
 
 def _mask_layer(image: Image) -> np.ndarray:
