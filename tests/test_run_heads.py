@@ -164,7 +164,7 @@ def test_a_missing_output_is_refused_and_a_damaged_one_spares_the_rest(run):
     last.write_bytes(b"")
     outcome = run("a", "b", *flags(MAPS.head), "--out", "out.npz")
     assert outcome.status == 2
-    assert f"{last}: " in outcome.err
+    assert outcome.err.startswith(f"error: {last}: ")
     assert_found(outcome._replace(status=0), MAPS)
     last.unlink()
     outcome = run("a", "b", *flags(MAPS.head))
@@ -201,6 +201,7 @@ def test_a_model_gives_the_head_the_order_and_the_shapes(run, model):
     for words in (["in.npz"], ["in.npz", "--key=a", "--key=b", "--key=c"], ["in"]):
         assert_found(run(*words, "--model", "model.onnx", "--out", "out.npz"), raw)
         assert np.load("out.npz")["names"].tolist() == list("vwxyz")
+    assert "each of the model's 3 outputs" in run("in/a.bin", "--model", "model.onnx").err
     assert "is also an input" in run("in", "--model", "model.onnx", "--json", "model.onnx").err
     assert "--layout" in run("in", "--model", "model.onnx", "--num-classes", 2).err
 

@@ -133,7 +133,9 @@ class _Results:
     panels: list[report.Panel] = field(default_factory=list)
     failures: int = 0
 
-    def fail(self, name: str, error: Exception) -> None:
+    def fail(self, paths: Sequence[Path], error: Exception) -> None:
+        """Name the file that is at fault, or else all of the input's."""
+        name = " + ".join(map(str, [path for path in paths if str(error).startswith(f"{path}: ")] or paths))
         if isinstance(error, OSError) and error.filename:
             shared.complain(error)
         else:
@@ -145,11 +147,10 @@ def _find(finder: PlainFinder | HeadFinder, inputs: list[Sequence[Path]], pictur
     """An input that cannot be used is reported, and the rest are done."""
     results = _Results()
     for paths in inputs:
-        name = " + ".join(map(str, paths))
         try:
             outputs = finder.read(paths)
         except _BAD_INPUT as error:
-            results.fail(name, error)
+            results.fail(paths, error)
             if results.failures < len(inputs):
                 pictures.skip(len(inputs))
             continue
@@ -162,7 +163,7 @@ def _find(finder: PlainFinder | HeadFinder, inputs: list[Sequence[Path]], pictur
                 results.panels += map(report.Panel, images, candidates, picture_paths)
             results.images += images
         except _BAD_INPUT as error:
-            results.fail(name, error)
+            results.fail(paths, error)
         except BackendError as error:  # No other input would fare better.
             raise BackendError(in_flags(str(error))) from error
     if results.failures == len(inputs):

@@ -71,6 +71,8 @@ class Reader:
             raise ValueError(f"give one --shape for each output: there are {len(self.shapes)} for {len(order)}")
 
         declared = list(self.model.values()) if len(self.model) == len(order) else []
+        if self.model and not declared and not self.shapes and any(map(tensors.is_raw, paths)):
+            raise ValueError(f"give a file for each of the model's {len(self.model)} outputs, or each one's --shape")
         outputs = []
         for place, each in enumerate(order):
             shape = self.shapes[place] if self.shapes else declared[place].shape if declared else None

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 PLOTTED_IMAGES = 16
 LABELLED_BOXES = 40
+SOLID_CANDIDATES = 100
+"""More than this are drawn fainter on a picture, or they would hide it."""
 LONGEST_LABEL = 40
 LABEL_HEIGHT = 0.025
 """As a share of a panel. A box that is nearer to the top has its label inside."""
@@ -106,12 +108,13 @@ def _draw(axes: Axes, panel: Panel) -> None:
         _show(axes, _thinned(read_picture(panel.picture)), image.size)
     if image.masks is not None:
         _show(axes, _mask_layer(image), image.masks.size)
-    for rows, colours, width in [
-        (found, "0.8", 0.4),
-        (kept, list(map(_colour, kept)), 1.5 if len(kept) <= LABELLED_BOXES else 0.6),
-    ]:
-        outlines = list(_outlines(rows, image.rotated))
-        axes.add_collection(PolyCollection(outlines, facecolors="none", edgecolors=colours, linewidths=width))
+
+    def outline(rows: np.ndarray, **style: Any) -> None:
+        axes.add_collection(PolyCollection(list(_outlines(rows, image.rotated)), facecolors="none", **style))
+
+    opacity = SOLID_CANDIDATES / max(len(found), SOLID_CANDIDATES) if panel.picture else None
+    outline(found, edgecolors="0.8", linewidths=0.4, alpha=opacity)
+    outline(kept, edgecolors=list(map(_colour, kept)), linewidths=1.5 if len(kept) <= LABELLED_BOXES else 0.6)
     if image.keypoints is not None:
         for values, points in zip(image.detections, image.keypoints, strict=True):
             x, y = _visible(points).T
