@@ -49,7 +49,7 @@ class PlainFinder:
         source = shared.source(reader.keys[0] if reader.keys else None, None, reader.dtype, scale, zero_point, sigmoid)
         self._source = source._replace(shape=reader.shapes[0] if reader.shapes else None)
         self._described: dict[str, Any] = {"layout": flags.layout, "nm": nm, "rotated": rotated}
-        self._selecting = settings.selecting | self._described | {"check_head": check_head}
+        self._selecting: dict[str, Any] = settings.selecting | self._described | {"check_head": check_head}
         self._suppressing = settings.suppressing
 
     def inputs(self, paths: Sequence[Path]) -> list[Sequence[Path]]:
