@@ -244,8 +244,9 @@ def _write_npz(stream: BinaryIO, images: Sequence[Image]) -> None:
     for position, image in enumerate(images):
         arrays[f"detections/{position}"], arrays[f"rows/{position}"] = image.detections, image.rows
         arrays |= {f"{name}/{position}": value for name, value in _additions(image).items()}
+    arrays |= _names(images)
     save = np.savez_compressed if any(image.masks for image in images) else np.savez
-    save(stream, **arrays | _names(images))
+    save(stream, **arrays)
 
 
 def _write_json(stream: BinaryIO, images: Sequence[Image]) -> None:

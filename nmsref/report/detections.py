@@ -25,8 +25,8 @@ LABELLED_BOXES = 40
 SOLID_CANDIDATES = 100
 """More than this are drawn fainter on a picture, or they would hide it."""
 LONGEST_LABEL = 40
-LABEL_HEIGHT = 0.025
-"""As a share of a panel. A box that is nearer to the top has its label inside."""
+LABEL_HEIGHT, LABEL_WIDTH = 0.025, 0.12
+"""As shares of a panel. Nearer than this to the top or the right, a label goes on the other side of its corner."""
 VISIBLE_CONFIDENCE = 0.5
 """A keypoint with less is neither counted nor drawn."""
 MASK_OPACITY = 0.45
@@ -152,6 +152,7 @@ def _label(axes: Axes, kept: np.ndarray, image: Image) -> None:
             style = {"color": "white", "size": 9, "clip_on": True}
             style["bbox"] = {"facecolor": _colour(values), "edgecolor": "none", "pad": 1}
             style["va"] = "bottom" if y > LABEL_HEIGHT * max(image.size) else "top"
+            style["ha"] = "left" if image.size[1] - x > LABEL_WIDTH * max(image.size) else "right"
         axes.text(x, y, f"{image.class_name(values)[:LONGEST_LABEL]}: {values[4]:.2f}", parse_math=False, **style)
 
 
