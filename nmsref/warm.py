@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, Any, cast
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from nmsref.backends.cuda import CudaBackend
 
 SINGLE_AND_HALF: tuple[np.dtype, ...] = (np.dtype(np.float32), np.dtype(np.float16), arrays.BFLOAT16)
+COLUMNS = 32
+"""Enough classes to fill a vector."""
 EXAMPLE_SCALE = 0.25
 LOW_LOGIT = -20
 
@@ -65,10 +68,11 @@ def warm_up(
 def _warm_functions(variants: bool, float64: bool, backend: str) -> None:
     doubles: list[np.dtype] = [np.dtype(np.float64)] if float64 else []
     for dtype, layout, multi_label in product([*SINGLE_AND_HALF, *doubles], ROW_LAYOUTS, (False, True)):
-        zeros = np.zeros((1, 16, 16), dtype)
-        one_class = 16 - LAYOUTS[layout].first_class_column - 1
-        for prediction, nm in [(zeros, 0), (zeros, one_class), (zeros[:, ::2, ::2], 0)]:
-            non_max_suppression(prediction, layout=layout, multi_label=multi_label, nm=nm, backend=backend)
+        zeros = np.zeros((1, COLUMNS, COLUMNS), dtype)
+        call = partial(non_max_suppression, layout=layout, multi_label=multi_label, backend=backend)
+        call(zeros, labels=[[[0, 0, 0, 0, 0]]])
+        call(zeros, nm=COLUMNS - LAYOUTS[layout].first_class_column - 1)  # One class, and extras.
+        call(zeros[:, ::2, ::2])
 
     for dtype in [np.dtype(np.float32), *doubles]:
         boxes = np.ones((2, 5), dtype)

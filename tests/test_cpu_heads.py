@@ -13,7 +13,7 @@ import raw_heads
 import nmsref
 from nmsref import scenes
 from nmsref.backends.cpu import jit
-from nmsref.backends.cpu.simd.exponential import LOWEST, exp_of_negative
+from nmsref.backends.cpu.simd.exponential import LIMIT, exp
 from nmsref.backends.cpu.simd.lanes import WIDTH, load, store
 from nmsref.backends.cpu.simd.spans import span
 
@@ -24,18 +24,18 @@ def test_exp_is_within_one_last_place():
     @numba.njit
     def in_place(values):
         for start in range(0, len(values), WIDTH):
-            store(span(values), start, exp_of_negative(load(span(values), start)))
+            store(span(values), start, exp(load(span(values), start)))
 
     rng = np.random.default_rng(0)
-    values = np.concatenate([rng.uniform(LOWEST, 0, 50_000), -rng.exponential(3, 50_000), [LOWEST, 0.0] * 8])
+    values = np.concatenate([rng.uniform(-LIMIT, LIMIT, 50_000), -rng.exponential(3, 50_000), [-LIMIT, 0.0] * 8])
     wanted = np.exp(values.astype(np.longdouble)).astype(np.float64)
     in_place(values)
     np.testing.assert_array_max_ulp(values, wanted, 1)
     assert values[-1] == 1
 
-    odd = np.array([np.nan, -np.inf, -1e300, -0.0] * 4)
+    odd = np.array([np.nan, -np.inf, 1e300, -0.0] * 4)
     in_place(odd)
-    np.testing.assert_allclose(odd[:4], [np.nan, 0, 0, 1], atol=1e-307, rtol=0)
+    np.testing.assert_allclose(odd[:4], np.exp([np.nan, -LIMIT, LIMIT, 0]), rtol=1e-15)
 
 
 EVERY_HALF = """

@@ -32,14 +32,13 @@ def gather(
         output[4], output[5] = span(scores)[index], cast(span(classes)[index], output)
         if nm:
             number = 0
-            while number < len(runs) and row >= runs[number].first_row + runs[number].rows:
+            while row >= runs[number].first_row + runs[number].rows:
                 number += 1
-            if number < len(runs):
-                own = outputs, runs[number], image, part(span(rows), index, 1), part(output, 6, nm)
+            for extra in range(0 if runs[number].extras.channels else nm):  # A label has none.
+                output[6 + extra] = 0
+            if runs[number].extras.channels:
+                own = outputs, runs[number], image, part(span(rows), index, 1), 1, part(output, 6, nm)
                 call(runs[number].decode_extras, 0, own)
-            else:  # A label.
-                for extra in range(nm):
-                    output[6 + extra] = 0
     return detections, kept_rows
 
 

@@ -11,7 +11,7 @@ from nmsref.backends.cpu.jit import Kernel, call, inline, stage
 from nmsref.backends.cpu.simd.bitwise import int64
 from nmsref.backends.cpu.simd.lanes import WIDTH, splat, store
 from nmsref.backends.cpu.simd.spans import Span, SpanType, keep_alive, part, span
-from nmsref.backends.cpu.simd.stored import Outputs, read, read_lanes
+from nmsref.backends.cpu.simd.stored import Outputs, read, read_last_lanes
 from nmsref.backends.cpu.sources import Source, Types, open_field
 from nmsref.heads.resize import Axis, Sampling
 
@@ -31,7 +31,7 @@ def weigh(prototypes: Source, coefficients: Span, y_step: int, ys: Stretch, xs: 
             for x in range(0, width, WIDTH):
                 totals = splat(np.float32(0))
                 for channel in range(prototypes.channels):
-                    raws = read_lanes(values, start + x + channel * prototypes.channel_step)
+                    raws = read_last_lanes(values, start + x + channel * prototypes.channel_step)
                     totals = totals + (raws - zero_point) * scale * coefficients[channel]
                 store(logits, line * width + x, totals)
             continue

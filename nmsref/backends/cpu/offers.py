@@ -1,7 +1,7 @@
-"""Rules 4, 6, 7 and 16: the candidates of the rows that a sieve has passed, in row then class order.
+"""Rule 6: which classes the rows that a sieve has passed may offer, in row then class order.
 
-Scores rise with raw numbers, so classes are compared raw, and only those that matter are decoded. Each function adds
-to `found` from `count` on, and returns the new count. That may exceed the room, and then the rest is not written.
+Scores rise with raw numbers, so classes are compared raw, and none is decoded here. Each function takes some `Turns`
+of the sieve's rows, writes the turn and the class of each offer, and returns how many they are. scores.py decides.
 """
 
 from collections.abc import Callable
@@ -13,109 +13,159 @@ from numba import types
 
 from nmsref.backends.cpu.jit import inline, stage
 from nmsref.backends.cpu.sieves import LINES_AT_ONCE, MARK_BITS
-from nmsref.backends.cpu.simd.bitwise import int64, low_bits, lowest_bit
+from nmsref.backends.cpu.simd.bitwise import bit_count, int64, lowest_bit
 from nmsref.backends.cpu.simd.lanes import WIDTH, bits, choose, lane, lane_numbers, largest, splat, store
-from nmsref.backends.cpu.simd.spans import Span, keep_alive, span
-from nmsref.backends.cpu.simd.stored import as_raw, line_width, prefetch_line, read, read_lanes
-from nmsref.backends.cpu.sources import Source, Types, as_score, raw_floor
+from nmsref.backends.cpu.simd.spans import Span
+from nmsref.backends.cpu.simd.stored import (
+    as_raw,
+    holds_codes,
+    lanes_past_boundary,
+    line_width,
+    prefetch_line,
+    read,
+    read_lanes,
+    size,
+)
+from nmsref.backends.cpu.sources import Source, Types, raw_floor, squash
 from nmsref.backends.overlap import larger
 
-BAD_CLASS = -1
-"""In place of a count: a finished row names no class."""
+NO_CLASS = -1
+"""In place of the best class, if a score is NaN."""
+
 ROWS_AHEAD = 8
+HITS_AT_ONCE = 4
+"""This many offers are written whether they are there or not, which is quicker than a branch that cannot be foreseen."""
+
+SATURATED_LOGIT, LOGIT_GAP = 8.0, 0.01
+"""Logits under the first, and the second apart, have different float32 scores."""
+SCORE_GAP = 1e-6
+"""So do scores that differ by this share, even times the objectness."""
+FAINT_LOGIT, FAINT_SCORE = -40.0, 1e-18
+"""Above these, a score times its objectness is no subnormal number, and keeps such gaps."""
 
 
-class Passed(NamedTuple):
-    """What the sieve has left of one run."""
+class Turns(NamedTuple):
+    """The first `count` of the rows that a sieve has passed. More may follow."""
 
+    count: int  # type: ignore[assignment]  # It hides tuple.count, which nothing needs.
     rows: Span
     marks: Span
-    """From `sieve_planes`, if it read the scores."""
+    """From `sieve_planes`, if it read the scores; or else empty."""
     weights: Span
-    """The objectness of each row, which is above `conf_thres`. Empty if the head has none."""
-
-
-class Found(NamedTuple):
-    """The candidates, and what one must score."""
-
-    scores: Span
-    classes: Span
-    rows: Span
-    thresholds: Span
-    """For each class; infinite if it is not wanted."""
+    """The objectness of each row, or 1."""
     floor: Any
-    """For all classes."""
+    """What a score must be above."""
     logits: bool
     multi_label: bool
 
 
-@inline
-def _put(found: Found, count: int, score: Any, cls: int, row: int) -> int:
-    if count < len(found.scores):
-        found.scores[count], found.classes[count], found.rows[count] = score, cls, row
-    return count + ((score > found.floor) & (score > found.thresholds[cls]))
+class Offers(NamedTuple):
+    """There is room for every class of every row, and for `HITS_AT_ONCE` more."""
+
+    turns: Span
+    classes: Span
+    notes: Span
+    """Scratch space: `note_space` items."""
+
+
+def note_space(classes: int) -> int:
+    return (classes // LINES_AT_ONCE + 1) * (1 + WIDTH)
 
 
 @inline
-def _weight(source: Source, passed: Passed, turn: int) -> Any:
-    return passed.weights[turn] if len(passed.weights) else as_raw(1, source.values)
+def _row_floor(source: Source, turns: Turns, turn: int) -> Any:
+    return raw_floor(np.float64(turns.floor) / turns.weights[turn], source, turns.logits)
+
+
+@inline
+def _put_hits(offers: Offers, count: int, turn: int, first_class: int, hits: int) -> int:
+    """Offer the class of each bit."""
+    end = count + bit_count(hits)
+    while True:
+        for each in range(HITS_AT_ONCE):
+            offers.turns[count + each], offers.classes[count + each] = turn, first_class + lowest_bit(hits)
+            hits &= hits - 1
+        count += HITS_AT_ONCE
+        if not hits:
+            return end
+
+
+@inline
+def _nearly(best: Any, source: Source, weight: Any, logits: bool) -> Any:
+    """A raw number under which no class has the same score as `best`. Rounding can make two scores equal."""
+    value = (best - source.zero_point) * source.scale
+    if logits:
+        near = (value if value < SATURATED_LOGIT else SATURATED_LOGIT) - LOGIT_GAP
+        is_plain = (value > FAINT_LOGIT) & (weight > FAINT_SCORE)
+    else:
+        near = value * (1 - SCORE_GAP)
+        is_plain = (value > FAINT_SCORE) & (weight > FAINT_SCORE) & (value * weight < np.inf)
+    if holds_codes(source.values):
+        near = best - (value - near) / source.scale
+    return as_raw(near if is_plain else -np.inf, source.values)
 
 
 @stage
-def _offer_row(source: Source, row: int, weight: Any, found: Found, count: int) -> int:
-    """The rules as they are written, a class at a time."""
-    start, best, winner = source.first + row * source.row_step, found.floor, 0
+def _best_by_the_rules(source: Source, row: int, weight: Any, logits: bool) -> int:
+    start, best, winner = source.first + row * source.row_step, as_raw(-np.inf, source.values), 0
     for cls in range(source.channels):
-        score = as_score(read(source.values, start + cls * source.channel_step), source, found.logits) * weight
-        if found.multi_label:
-            count = _put(found, count, score, cls, row)
-        elif score != score:
-            return count
-        elif score > best:
+        value = (read(source.values, start + cls * source.channel_step) - source.zero_point) * source.scale
+        score = as_raw(squash(value, logits), source.values) * weight
+        if score != score:
+            return NO_CLASS
+        if score > best:
             best, winner = score, cls
-    return count if found.multi_label else _put(found, count, best, winner, row)
+    return winner
 
 
 @inline
-def _offer_best(
-    source: Source, row: int, weight: Any, leaders: tuple[Any, int, Any], least: Any, found: Found, count: int
+def _put_best(
+    source: Source, turns: Turns, turn: int, leaders: tuple[Any, int, Any], offers: Offers, count: int
 ) -> int:
-    """`leaders` are a row's largest raw score, its first class, and no less than the largest before that class."""
+    """`leaders` are a row's largest raw score, its first class or `NO_CLASS`, and the largest before that class."""
     best, cls, rival = leaders
-    score = as_score(best, source, found.logits) * weight
-    # Rounding can make two scores equal, and an infinite weight makes a score of 0 NaN.
-    may_tie = rival > least or not found.logits
-    if weight == np.inf or (may_tie and as_score(rival, source, found.logits) * weight == score):
-        return _offer_row(source, row, weight, found, count)
-    return _put(found, count, score, cls, row)
+    if rival >= _nearly(best, source, turns.weights[turn], turns.logits) and cls != NO_CLASS:
+        cls = _best_by_the_rules(source, int64(turns.rows[turn]), turns.weights[turn], turns.logits)
+    offers.turns[count], offers.classes[count] = turn, cls
+    return count + (cls != NO_CLASS)
 
 
-def offer_each(source: Source, passed: Passed, found: Found, count: int) -> int:
+@inline
+def _best_of_row(source: Source, turns: Turns, turn: int, offers: Offers, count: int) -> int:
+    start, winner, broken = source.first + turns.rows[turn] * source.row_step, 0, False
+    best = rival = as_raw(-np.inf, source.values)
+    for cls in range(source.channels):
+        raw = read(source.values, start + cls * source.channel_step)
+        rival, winner = best if raw > best else rival, cls if raw > best else winner
+        best, broken = larger(raw, best), broken | (raw != raw)
+    return _put_best(source, turns, turn, (best, NO_CLASS if broken else winner, rival), offers, count)
+
+
+@inline
+def _all_of_row(source: Source, turns: Turns, turn: int, offers: Offers, count: int) -> int:
+    start, least = source.first + turns.rows[turn] * source.row_step, _row_floor(source, turns, turn)
+    for cls in range(source.channels):
+        offers.turns[count], offers.classes[count] = turn, cls
+        count += read(source.values, start + cls * source.channel_step) > least
+    return count
+
+
+def offer_each(source: Source, turns: Turns, offers: Offers) -> int:
     """For any steps, and for too few classes to fill a vector."""
-    for turn in range(len(passed.rows)):
-        count = _offer_row(source, int64(passed.rows[turn]), _weight(source, passed, turn), found, count)
+    count = 0
+    for turn in range(turns.count):
+        if turns.multi_label:
+            count = _all_of_row(source, turns, turn, offers, count)
+        else:
+            count = _best_of_row(source, turns, turn, offers, count)
     return count
 
 
-def offer_only_class(source: Source, passed: Passed, found: Found, count: int) -> int:
-    for turn in range(len(passed.rows)):
-        row = passed.rows[turn]
-        score = as_score(read(source.values, source.first + row * source.row_step), source, found.logits)
-        count = _put(found, count, score * _weight(source, passed, turn), 0, row)
-    return count
-
-
-def offer_finished(source: Source, passed: Passed, found: Found, count: int) -> int:
-    """Rule 26: each row has a score and a class id."""
-    for turn in range(len(passed.rows)):
-        start = source.first + passed.rows[turn] * source.row_step
-        score = as_score(read(source.values, start), source, found.logits)
-        cls = as_score(read(source.values, start + source.channel_step), source, False)
-        if score > found.floor:
-            if not (0 <= cls < len(found.thresholds) and cls == int64(cls)):
-                return BAD_CLASS
-            count = _put(found, count, score, int64(cls), passed.rows[turn])
-    return count
+def offer_first_channel(source: Source, turns: Turns, offers: Offers) -> int:
+    """For one class, and for finished rows."""
+    for turn in range(turns.count):
+        offers.turns[turn], offers.classes[turn] = turn, 0
+    return turns.count
 
 
 @inline
@@ -126,58 +176,62 @@ def _prefetch_ahead(source: Source, rows: Span, turn: int) -> None:
             prefetch_line(source.values, start + channel)
 
 
-def offer_best_of_rows(source: Source, passed: Passed, found: Found, count: int) -> int:
-    """A row's scores are neighbours."""
-    values, classes, least = source.values, source.channels, raw_floor(found.floor, source, found.logits)
-    lowest = splat(as_raw(-np.inf, values))
-    for turn in range(len(passed.rows)):
-        _prefetch_ahead(source, passed.rows, turn)
-        row = int64(passed.rows[turn])
-        start, top, broken = source.first + row * source.row_step, lowest, 0
-        for block in range(0, classes, WIDTH):
-            raws = choose(lane_numbers(block) < classes, read_lanes(values, start + block), lowest)
-            top, broken = larger(raws, top), broken | bits(raws != raws)
-        if broken:
+def offer_best_of_rows(source: Source, turns: Turns, offers: Offers) -> int:
+    """A row's scores are neighbours, and fill a vector. The last vector overlaps the one before."""
+    values, last, count = source.values, source.channels - WIDTH, 0
+    for turn in range(turns.count):
+        _prefetch_ahead(source, turns.rows, turn)
+        start, weight = source.first + turns.rows[turn] * source.row_step, turns.weights[turn]
+        top = ending = read_lanes(values, start + last)
+        broken = top != top
+        for block in range(0, last, WIDTH):
+            raws = read_lanes(values, start + block)
+            top, broken = larger(raws, top), broken | (raws != raws)
+        if bits(broken):
             continue
-        best, winner, rivals = largest(top), 0, lowest
-        for block in range((classes - 1) & -WIDTH, -1, -WIDTH):
-            raws = choose(lane_numbers(block) < classes, read_lanes(values, start + block), lowest)
-            hits, rivals = bits(raws == best), choose(raws < best, larger(raws, rivals), rivals)
-            winner = block + lowest_bit(hits) if hits else winner
-        leaders = best, winner, largest(rivals)
-        count = _offer_best(source, row, _weight(source, passed, turn), leaders, least, found, count)
+        best = largest(top)
+        near = _nearly(best, source, weight, turns.logits)
+        cls = last + lowest_bit(~bits(ending < near))  # The first that is not lower.
+        for block in range((last - 1) & -WIDTH, -1, -WIDTH):
+            hits = bits(read_lanes(values, start + block) >= near)
+            cls = block + lowest_bit(hits) if hits else cls
+        if read(values, start + cls) != best or near == -np.inf:
+            cls = _best_by_the_rules(source, int64(turns.rows[turn]), weight, turns.logits)
+        offers.turns[count], offers.classes[count] = turn, cls
+        count += cls != NO_CLASS
     return count
 
 
-def offer_all_of_rows(source: Source, passed: Passed, found: Found, count: int) -> int:
-    """A row's scores are neighbours, and each can be a candidate."""
-    values, classes, least = source.values, source.channels, raw_floor(found.floor, source, found.logits)
-    for turn in range(len(passed.rows)):
-        _prefetch_ahead(source, passed.rows, turn)
-        row, weight = int64(passed.rows[turn]), _weight(source, passed, turn)
-        start = source.first + row * source.row_step
-        if len(passed.weights):
-            least = raw_floor(np.float64(found.floor) / weight, source, found.logits)
+def offer_all_of_rows(source: Source, turns: Turns, offers: Offers) -> int:
+    """Likewise, and each class can be a candidate."""
+    values, classes, count = source.values, source.channels, 0
+    for turn in range(turns.count):
+        _prefetch_ahead(source, turns.rows, turn)
+        start, least = source.first + turns.rows[turn] * source.row_step, _row_floor(source, turns, turn)
         for base in range(0, classes, 4 * WIDTH):
             hits = 0
             for block in range(base, base + 4 * WIDTH if base + 4 * WIDTH < classes else classes, WIDTH):
-                hits |= bits(read_lanes(values, start + block) > least) << (block - base)
-            hits &= low_bits(classes - base)
-            while hits:
-                cls, hits = base + lowest_bit(hits), hits & (hits - 1)
-                count = _put(found, count, as_score(read(values, start + cls), source, found.logits) * weight, cls, row)
+                overlap = block + WIDTH - classes if block + WIDTH > classes else 0
+                hits |= bits(read_lanes(values, start + block - overlap) > least) >> overlap << (block - base)
+            count = _put_hits(offers, count, turn, base, hits)
     return count
 
 
 @inline
-def _window(passed: Passed, turn: int) -> tuple[int, int]:
-    """For the rows that one vector covers from this turn's: the turn after them, and the groups of planes to read."""
-    end, marks = turn, -1 if len(passed.weights) else 0
-    while end < len(passed.rows) and passed.rows[end] < passed.rows[turn] + WIDTH:
-        if not len(passed.weights):
-            marks |= passed.marks[end]
+def _window(source: Source, turns: Turns, turn: int) -> tuple[int, int, int]:
+    """The vector that holds this turn's row: its first row, the turn after its last, and the groups of planes to read.
+
+    It starts where a line of the cache does. No group is marked if it would run over an end of the memory.
+    """
+    row = int64(turns.rows[turn])
+    first_row = row - lanes_past_boundary(source.values, source.first + row)
+    end, marks = turn, 0 if len(turns.marks) else -1
+    while end < turns.count and turns.rows[end] < first_row + WIDTH:
+        marks |= turns.marks[end] if len(turns.marks) else 0
         end += 1
-    return end, marks
+    first = source.first + first_row
+    fits = first >= 0 and first + (source.channels - 1) * source.channel_step + WIDTH <= size(source.values)
+    return first_row, end, marks if fits else 0
 
 
 @inline
@@ -188,11 +242,11 @@ def _marked_planes(marks: int, plane: int, classes: int) -> int:
     return LINES_AT_ONCE if plane + LINES_AT_ONCE < classes else classes - plane
 
 
-def offer_best_of_planes(source: Source, passed: Passed, found: Found, count: int) -> int:
+def offer_best_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
     """Each class is a plane, in which rows are neighbours."""
-    values, least, turn = source.values, raw_floor(found.floor, source, found.logits), 0
-    while turn < len(passed.rows):
-        first_row, (end, marks) = int64(passed.rows[turn]), _window(passed, turn)
+    values, count, turn = source.values, 0, 0
+    while turn < turns.count:
+        first_row, end, marks = _window(source, turns, turn)
         top = rivals = splat(as_raw(-np.inf, values))
         winners, broken = splat(np.int32(0)), top != top
         for plane in range(0, source.channels, LINES_AT_ONCE):
@@ -200,51 +254,52 @@ def offer_best_of_planes(source: Source, passed: Passed, found: Found, count: in
                 raws = read_lanes(values, source.first + first_row + cls * source.channel_step)
                 rivals, winners = choose(raws > top, top, rivals), choose(raws > top, cls, winners)
                 top, broken = larger(raws, top), broken | (raws != raws)
+        winners = choose(broken, NO_CLASS, winners)
         while turn < end:
-            row = int64(passed.rows[turn])
-            place = row - first_row
-            if not bits(broken) >> place & 1:
-                leaders = lane(top, place), int64(lane(winners, place)), lane(rivals, place)
-                count = _offer_best(source, row, _weight(source, passed, turn), leaders, least, found, count)
-            turn += 1
+            place = turns.rows[turn] - first_row
+            # With no plane read, both are -inf, which counts as a tie.
+            leaders = lane(top, place), int64(lane(winners, place)), lane(rivals, place)
+            count, turn = _put_best(source, turns, turn, leaders, offers, count), turn + 1
     return count
 
 
-def offer_all_of_planes(source: Source, passed: Passed, found: Found, count: int) -> int:
-    """Each class is a plane, and can be a candidate."""
-    values, least, turn = source.values, raw_floor(found.floor, source, found.logits), 0
-    # For each group that has a hit: its first class, then for each row a bit for each class.
-    notes = np.empty((source.channels // LINES_AT_ONCE + 1) * (1 + WIDTH), np.int32)
-    while turn < len(passed.rows):
-        first_row, (end, marks) = int64(passed.rows[turn]), _window(passed, turn)
-        start, floors, noted = source.first + first_row, splat(least), 0
-        for each in range(turn, end if len(passed.weights) else turn):
-            floor = raw_floor(np.float64(found.floor) / passed.weights[each], source, found.logits)
-            floors = choose(lane_numbers(first_row) == passed.rows[each], floor, floors)
+def offer_all_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
+    """Likewise, and each class can be a candidate."""
+    values, notes, count, turn = source.values, offers.notes, 0, 0
+    while turn < turns.count:
+        first_row, end, marks = _window(source, turns, turn)
+        floors = splat(as_raw(np.inf, values))
+        for each in range(turn, end):
+            floors = choose(lane_numbers(first_row) == turns.rows[each], _row_floor(source, turns, each), floors)
+        # For each group that has a hit, note its first class, and for each row a bit for each class.
+        noted = 0
         for plane in range(0, source.channels, LINES_AT_ONCE):
             words = splat(np.int32(0))
             for bit in range(_marked_planes(marks, plane, source.channels)):
-                raws = read_lanes(values, start + (plane + bit) * source.channel_step)
+                raws = read_lanes(values, source.first + first_row + (plane + bit) * source.channel_step)
                 words = choose(raws > floors, words | (1 << bit), words)
-            span(notes)[noted] = plane
-            store(span(notes), noted + 1, words)
+            notes[noted] = plane
+            store(notes, noted + 1, words)
             noted += 1 + WIDTH if bits(words != 0) else 0
         while turn < end:
-            row, weight = int64(passed.rows[turn]), _weight(source, passed, turn)
+            if not marks:
+                count = _all_of_row(source, turns, turn, offers, count)
             for note in range(0, noted, 1 + WIDTH):
-                hits = int64(span(notes)[note + 1 + row - first_row])
-                while hits:
-                    cls, hits = span(notes)[note] + lowest_bit(hits), hits & (hits - 1)
-                    raw = read(values, source.first + row + cls * source.channel_step)
-                    count = _put(found, count, as_score(raw, source, found.logits) * weight, cls, row)
+                hits = int64(notes[note + 1 + turns.rows[turn] - first_row])
+                count = _put_hits(offers, count, turn, notes[note], hits)
             turn += 1
-    keep_alive(notes)
     return count
+
+
+def turns_type(of: Types) -> Any:
+    return types.NamedTuple([of.integer, of.rows, of.rows, of.numbers, of.number, of.flag, of.flag], Turns)
+
+
+def offers_type(of: Types) -> Any:
+    return types.NamedUniTuple(of.rows, len(Offers._fields), Offers)
 
 
 @cache
 def link_offer(offer: Callable[..., int], encoding: str) -> int:
     of = Types(encoding)
-    passed = types.NamedTuple([of.rows, of.rows, of.numbers], Passed)
-    found = types.NamedTuple([of.numbers, of.rows, of.rows, of.numbers, of.number, of.flag, of.flag], Found)
-    return of.link(offer, of.source, passed, found, of.integer)
+    return of.link(offer, of.source, turns_type(of), offers_type(of))

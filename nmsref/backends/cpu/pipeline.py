@@ -26,14 +26,13 @@ def detect(
     runs: Any,
     image: int,
     thresholds: np.ndarray,
-    labels: np.ndarray,
     selection: Selection,
     group_of_class: np.ndarray,
     suppression: Suppression,
     nm: int,
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """The detections, their input rows, and how selecting ended. `group_of_class` is empty if each is its own."""
-    (boxes, scores, classes, rows), status = _select(outputs, runs, image, thresholds, labels, selection)
+    (boxes, scores, classes, rows), status = _select(outputs, runs, image, thresholds, selection)
     suppress, agnostic, comparison, max_nms, max_det = suppression
     groups = classes
     if agnostic or len(group_of_class):

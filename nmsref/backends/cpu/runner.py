@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from nmsref import arrays
 from nmsref.backends.base import Batch, Task
 from nmsref.backends.cpu import masks
 from nmsref.backends.cpu.emit import restore
-from nmsref.backends.cpu.offers import BAD_CLASS
 from nmsref.backends.cpu.pipeline import detect
-from nmsref.backends.cpu.plan import Plan, place, plan_for
+from nmsref.backends.cpu.plan import LABEL_COLUMNS, Plan, plan_for, with_labels
 from nmsref.backends.cpu.pool import spread, thread_count
-from nmsref.backends.cpu.select import DONE
+from nmsref.backends.cpu.runs import place
+from nmsref.backends.cpu.scores import BAD_CLASS
+from nmsref.backends.cpu.select import TOO_MANY
 from nmsref.backends.cpu.simd.stored import Outputs
 from nmsref.backends.cpu.sources import FIELD
 from nmsref.backends.cpu.stages import Image, Result, detect_in_bands, detect_in_stages
@@ -41,7 +43,7 @@ class NumbaRunner:
         self._is_ready = all(type(output) is np.ndarray and _is_readable(output) for output in given)
         outputs = self._readable(given)
         self._plan = plan = plan_for(outputs, task.reading, task.options)
-        self._no_labels = np.empty((0, 5), plan.dtype)
+        self._labelled: Plan | None = None
         self._threads = sum(output.nbytes for output in outputs) // BYTES_PER_THREAD
         self._threads_per_image = self._threads // HUGE_IMAGE if self._images == 1 else 1
         if prototypes := task.reading.prototypes:
@@ -49,13 +51,18 @@ class NumbaRunner:
             self._prototypes = np.array([placed.record()], FIELD)
             self._weighing = masks.link_weigh(placed.encoding), placed.y_step
         if not self._images:  # Compile all the same: this is how a caller warms up.
-            self._detect(outputs, 0, self._no_labels, plan._replace(runs=plan.runs[:0]))
+            self._guard = None
+            self._find(outputs, 0, plan._replace(runs=plan.runs[:0]))
 
     def tables(self, prediction: Any, return_index: bool, labels: Labels = ()) -> Batch:
-        outputs = (prediction,) if self._is_ready else self._readable([prediction])
-        results = self._find_all(outputs, labels)
-        if type(prediction) is np.ndarray:
-            return [detections for detections, _ in results], [rows for _, rows in results]
+        if self._is_ready and self._images == 1 and not labels:  # The usual call, where a microsecond counts.
+            detections, rows = self._find((prediction,), 0, self._plan)
+            return [detections], [rows]
+        outputs = self._readable([prediction])
+        if labels:
+            results = spread(partial(self._find_with_labels, outputs, labels), range(self._images), self._threads)
+        else:
+            results = self._find_all(outputs)
         kept_rows = [arrays.like(rows, prediction) for _, rows in results] if return_index else []
         return [arrays.like(detections, prediction) for detections, _ in results], kept_rows
 
@@ -82,42 +89,36 @@ class NumbaRunner:
         outputs = map(arrays.on_host, given)
         return tuple(output if _is_readable(output) else output.copy() for output in outputs)
 
-    def _find_all(self, outputs: Outputs, labels: Labels = ()) -> list[Result]:
+    def _find_all(self, outputs: Outputs) -> list[Result]:
         if self._images == 1:
-            return [self._find(outputs, 0, labels)]
-        return spread(lambda image: self._find(outputs, image, labels), range(self._images), self._threads)
+            return [self._find(outputs, 0, self._plan)]
+        return spread(lambda image: self._find(outputs, image, self._plan), range(self._images), self._threads)
 
-    def _find(self, outputs: Outputs, image: int, labels: Labels) -> Result:
-        plan, own_labels = self._plan, self._no_labels
-        if labels:
-            own_labels = self._as_candidates(labels[image])
-            plan = plan._replace(selection=(0, plan.rows + len(own_labels), *plan.selection[2:]))
-        detections, rows = self._detect(outputs, image, own_labels, plan)
-        if self._guard:
-            if len(rows):
-                self._guard.check(outputs, image, detections.item(4), rows.item(0))
-            else:
-                self._guard.check(outputs, image, 0.0, NOTHING_KEPT)
-        return detections, rows
+    def _find_with_labels(self, outputs: Outputs, labels: Labels, image: int) -> Result:
+        plan = self._labelled = self._labelled or with_labels(self._plan, outputs, self._task.reading)
+        table = np.ones((len(labels[image]), LABEL_COLUMNS), plan.dtype)
+        table[:, 1:] = labels[image].astype(np.float32) if plan.options.yolov5_quirks else labels[image]
+        return self._find(
+            (*outputs, table), image, plan._replace(selection=(0, plan.rows + len(table), *plan.selection[2:]))
+        )
 
-    def _detect(self, outputs: Outputs, image: int, labels: np.ndarray, plan: Plan) -> Result:
+    def _find(self, outputs: Outputs, image: int, plan: Plan) -> Result:
         options, dtype, runs, thresholds, group_of_class, selection, suppression, staged = plan
         if staged or (self._threads_per_image > 1 and thread_count() > 1):
             threads = max(1, min(self._threads_per_image, thread_count()))
-            return detect_in_stages(Image(outputs, image, labels), plan, threads)
-        detections, rows, status = detect[dtype](
-            outputs, runs, image, thresholds, labels, selection, group_of_class, suppression, options.nm
-        )
-        if status == DONE:
-            return detections, rows
-        if status == BAD_CLASS:
-            refuse_class(len(thresholds))
-        return detect_in_bands(Image(outputs, image, labels), plan)
-
-    def _as_candidates(self, labels: np.ndarray) -> np.ndarray:
-        if self._task.options.yolov5_quirks:
-            labels = labels.astype(np.float32)
-        return labels.astype(self._plan.dtype, copy=False)
+            detections, rows = detect_in_stages(Image(outputs, image), plan, threads)
+        else:
+            detections, rows, status = detect[dtype](
+                outputs, runs, image, thresholds, selection, group_of_class, suppression, options.nm
+            )
+            if status == BAD_CLASS:
+                refuse_class(len(thresholds))
+            if status == TOO_MANY:
+                detections, rows = detect_in_bands(Image(outputs, image), plan)
+        if self._guard:
+            best = (detections.item(4), rows.item(0)) if len(rows) else (0.0, NOTHING_KEPT)
+            self._guard.check(outputs, image, *best)
+        return detections, rows
 
     def _restore(self, detections: np.ndarray, frame: Frame | None) -> None:
         if frame is not None:

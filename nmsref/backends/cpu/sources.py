@@ -4,6 +4,7 @@ A run is a stretch of rows in which every field moves by a constant step: all de
 `plan.py` describes each in a record. A kernel opens a record's field as a `Source`.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 from numba import from_dtype, types
 
 from nmsref.backends.cpu.jit import OutputsType, call, inline, link
+from nmsref.backends.cpu.simd.bitwise import float_bits
 from nmsref.backends.cpu.simd.spans import Span, SpanType
 from nmsref.backends.cpu.simd.stored import Outputs, Stored, StoredType, as_raw, holds_codes, read, stored
 
@@ -35,11 +37,14 @@ FIELD = _record(
 RUN = _record(
     [
         *((name, FIELD) for name in ("box", "objectness", "scores", "extras")),
-        *((name, np.int64) for name in ("sieve", "offer", "decode", "decode_extras")),  # Addresses.
+        *((name, np.int64) for name in ("sieve", "offer", "score", "squash", "decode", "decode_extras")),  # Addresses.
         *((name, np.int64) for name in ("first_row", "rows", "first_cell", "width")),
         *((name, np.float64) for name in ("stride", "anchor_width", "anchor_height", "xy_scale")),
-        # The rest is the same in every run of a head: see `Reading` and `Options`.
-        *((name, np.float64) for name in ("unit_x", "unit_y", "keypoint_gain", "keypoint_shift")),
+        *((name, np.int64) for name in ("rows_at_once", "offers_per_row", "note_space")),
+        ("is_marked", np.bool_),  # Whether the sieve marks the planes that the offers must read.
+        ("decodes_once", np.bool_),  # Whether a row may have several candidates, and a box is slow to decode.
+        # For the rest, see `Reading` and `Options`.
+        *((name, np.float64) for name in ("conf_thres", "unit_x", "unit_y", "keypoint_gain", "keypoint_shift")),
         *((name, np.int64) for name in ("form", "keypoint_size")),
         *((name, np.bool_) for name in ("logits", "keypoint_logits", "rotated", "half_turns", "weighted_extras")),
     ]
@@ -48,6 +53,7 @@ Record = Any
 
 MARGIN = 1e-4
 """Far more, as a share of a score, than all roundings between a raw number and that score."""
+LOG_2 = math.log(2)
 TINIEST = 2e-45
 """More than the step of a subnormal float32, whose rounding is no share of it."""
 
@@ -93,18 +99,18 @@ def squash(value: Any, logits: bool) -> float:
 
 
 @inline
-def as_score(raw: Any, source: Source, logits: bool) -> Any:
-    value = (raw - source.zero_point) * source.scale
-    return as_raw(squash(value, True), source.values) if logits else value
+def _under_log(value: float) -> float:
+    """At most 0.06 under the logarithm: a float's bits follow a chord of log 2 from each power of two to the next."""
+    return (float_bits(value) / 2.0**52 - 1023) * LOG_2 if value > 0 else -np.inf
 
 
 @inline
 def raw_floor(floor: float, source: Source, logits: bool) -> Any:
     """A raw number at or under which no score is above `floor`. This is how most rows are never decoded."""
-    value = floor * (1 - MARGIN) - TINIEST
+    value = np.float64(floor) * (1 - MARGIN) - TINIEST
     value = value if value > 0 else 0.0
     if logits:
-        value = np.log(value / (1 - value)) if value < 1 else np.inf
+        value = _under_log(value / (1 - value)) if value < 1 else np.inf
     if holds_codes(source.values):
         value = np.floor(value / source.scale + source.zero_point)
     return as_raw(value, source.values)

@@ -12,10 +12,10 @@ from nmsref.backends.cpu.bands import Candidates
 from nmsref.backends.cpu.emit import gather
 from nmsref.backends.cpu.groups import NO_CLASSES
 from nmsref.backends.cpu.merge import merge
-from nmsref.backends.cpu.offers import BAD_CLASS
 from nmsref.backends.cpu.plan import NO_CAP, Plan
 from nmsref.backends.cpu.pool import spread
 from nmsref.backends.cpu.rotated import suppress_rotated
+from nmsref.backends.cpu.scores import BAD_CLASS
 from nmsref.backends.cpu.select import DONE, select
 from nmsref.backends.cpu.simd.stored import Outputs
 from nmsref.backends.cpu.soft import soften
@@ -36,12 +36,11 @@ Result = tuple[np.ndarray, np.ndarray]
 class Image(NamedTuple):
     outputs: Outputs
     number: int
-    labels: np.ndarray
 
 
 def detect_in_stages(image: Image, plan: Plan, threads: int) -> Result:
     shares = [range(plan.rows * share // threads, plan.rows * (share + 1) // threads) for share in range(threads)]
-    _, _, _, floor, _, most = plan.selection
+    _, _, floor, most = plan.selection
     parts = spread(partial(_select, image, plan, floor, most if most == NO_CAP else most // threads), shares, threads)
     if not all(fits for _, fits in parts):
         return detect_in_bands(image, plan)
@@ -54,7 +53,7 @@ def detect_in_bands(image: Image, plan: Plan) -> Result:
     """Suppress among the best candidates, and fetch more only while they could change the result."""
     options, step = plan.options, max(SCORES_PER_SLICE // len(plan.thresholds), 1)
     slices = [range(start, min(start + step, plan.rows)) for start in range(0, plan.rows, step)]
-    _, _, conf, _, _, most = plan.selection
+    _, _, conf, most = plan.selection
     *_, max_nms, max_det = plan.suppression
 
     def select(rows: range, floor: float) -> Candidates:
@@ -88,10 +87,8 @@ def _is_settled(kept: np.ndarray, decayed: np.ndarray | None, max_det: int, mark
 
 def _select(image: Image, plan: Plan, floor: float, most: int, rows: range) -> tuple[Candidates, bool]:
     """The candidates in these rows, and whether they are no more than `most`. If not, none is returned."""
-    selection = rows.start, rows.stop, plan.options.conf_thres, floor, plan.options.multi_label, most
-    arrays, status = select[plan.dtype](
-        image.outputs, plan.runs, image.number, plan.thresholds, image.labels, selection
-    )
+    selection = rows.start, rows.stop, floor, most
+    arrays, status = select[plan.dtype](image.outputs, plan.runs, image.number, plan.thresholds, selection)
     if status == BAD_CLASS:
         refuse_class(len(plan.thresholds))
     return Candidates(*arrays), status == DONE

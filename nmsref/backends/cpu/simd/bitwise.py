@@ -15,7 +15,7 @@ _INT64 = ir.IntType(64)
 
 
 def bit_count(value: int) -> int:
-    return int(value).bit_count()
+    return (int(value) % 2**64).bit_count()
 
 
 def bit_length(value: int) -> int:
@@ -23,7 +23,7 @@ def bit_length(value: int) -> int:
 
 
 def lowest_bit(value: int) -> int:
-    """The position of the lowest set bit. `value` is not 0."""
+    """The position of the lowest set bit. If `value` is 0, it is any number."""
     return int(value & -value).bit_length() - 1
 
 
@@ -56,7 +56,7 @@ def _bit_length(context: Any, builder: Any, signature: Any, arguments: Any) -> A
 
 @primitive(lowest_bit, lambda _: types.int64, types.Integer)
 def _lowest_bit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.cttz(arguments[0], ir.IntType(1)(1))
+    return builder.cttz(arguments[0], ir.IntType(1)(0))
 
 
 @primitive(low_bits, lambda _: types.int64, types.Integer)

@@ -10,8 +10,8 @@ from numba.core import cgutils
 from nmsref.backends.cpu.jit import primitive
 from nmsref.backends.cpu.simd.lanes import WIDTH, Lanes, LanesType
 
-LOWEST = -708.0
-"""Below this, the result would be subnormal."""
+LIMIT = 708.0
+"""Within this of 0, the result is a normal number."""
 DEGREE = 13
 """Within half of log 2 from 0, the next term of the series is under 10**-17."""
 LN2_HIGH, LN2_LOW = float.fromhex("0x1.62e42fee00000p-1"), float.fromhex("0x1.a39ef35793c76p-33")
@@ -21,13 +21,13 @@ ROUNDER = 1.5 * 2.0**52
 FRACTION_BITS = 52
 
 
-def exp_of_negative(values: Lanes) -> Lanes:
-    """To within one last place, for values up to 0 and for NaN. None is taken to be below `LOWEST`."""
-    return np.exp(np.maximum(values, LOWEST))
+def exp(values: Lanes) -> Lanes:
+    """To within one last place, for values within `LIMIT`. The others are taken to be at it, far beyond a float32."""
+    return np.exp(values.clip(-LIMIT, LIMIT))
 
 
-@primitive(exp_of_negative, lambda values: values, LanesType)
-def _exp_of_negative(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+@primitive(exp, lambda values: values, LanesType)
+def _exp(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     [x], doubles, integers = arguments, arguments[0].type, ir.VectorType(ir.IntType(64), WIDTH)
     kind = ir.FunctionType(doubles, [doubles] * 3)
     multiply_add = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f64")
@@ -36,7 +36,8 @@ def _exp_of_negative(context: Any, builder: Any, signature: Any, arguments: Any)
         return doubles([value] * WIDTH)
 
     # x = n log 2 + rest, so exp(x) = 2**n exp(rest).
-    x = builder.select(builder.fcmp_ordered("<", x, constant(LOWEST)), constant(LOWEST), x)
+    for beyond, end in ("<", constant(-LIMIT)), (">", constant(LIMIT)):
+        x = builder.select(builder.fcmp_ordered(beyond, x, end), end, x)
     shifted = builder.call(multiply_add, [x, constant(1 / math.log(2)), constant(ROUNDER)])
     n = builder.fsub(shifted, constant(ROUNDER))
     rest = builder.call(multiply_add, [n, constant(-LN2_HIGH), x])

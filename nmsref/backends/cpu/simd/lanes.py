@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import models, register_model
 
 from nmsref.backends import overlap
@@ -53,13 +54,18 @@ def store(target: Span, start: int, values: Lanes) -> None:
     part(target, start, WIDTH)[:] = values
 
 
+def store_boxes(target: Span, start: int, columns: tuple[Lanes, Lanes, Lanes, Lanes]) -> None:
+    """The inverse of `load_boxes`."""
+    part(target, start, 4 * WIDTH)[:] = np.column_stack(columns).ravel()
+
+
 def choose(mask: Lanes, chosen: Any, otherwise: Lanes) -> Lanes:
     return np.where(mask, chosen, otherwise).astype(otherwise.dtype)
 
 
 def bits(mask: Lanes) -> int:
     """Bit i is lane i."""
-    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little", signed=len(mask) == 64)
+    return (mask.astype(np.int64) << np.arange(len(mask))).sum()
 
 
 def lane(values: Lanes, number: int) -> Any:
@@ -71,9 +77,9 @@ def lane_numbers(first: int) -> Lanes:
     return np.arange(first, first + WIDTH, dtype=np.int32)
 
 
-def doubled(values: Lanes) -> Lanes:
-    """float32 as float64."""
-    return values.astype(np.float64)
+def converted(values: Lanes, example: Any) -> Lanes:
+    """In the type of `example`. A fraction is cut off; a number that an integer cannot hold becomes any."""
+    return values.astype(np.asarray(example).dtype)
 
 
 def largest(values: Lanes) -> Any:
@@ -123,6 +129,15 @@ def _store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return context.get_dummy_value()
 
 
+@primitive(store_boxes, lambda *_: types.none, SpanType, types.Integer, types.UniTuple)
+def _store_boxes(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    a, b, c, d = cgutils.unpack_tuple(builder, arguments[2], 4)
+    halves = _shuffle(builder, a, b, range(2 * WIDTH)), _shuffle(builder, c, d, range(2 * WIDTH))
+    block = _shuffle(builder, *halves, [column * WIDTH + box for box in range(WIDTH) for column in range(4)])
+    builder.store(block, _vector_address(context, builder, signature, arguments, 4 * WIDTH), align=4)
+    return context.get_dummy_value()
+
+
 @primitive(choose, lambda mask, chosen, otherwise: otherwise, LanesType, types.Type, LanesType)
 def _choose(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     chosen = as_lanes(context, builder, arguments[1], signature.args[1], signature.return_type)
@@ -145,9 +160,16 @@ def _lane_numbers(context: Any, builder: Any, signature: Any, arguments: Any) ->
     return builder.add(first, first.type(list(range(WIDTH))))
 
 
-@primitive(doubled, lambda _: LanesType(types.float64), LanesType)
-def _doubled(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.fpext(arguments[0], context.get_value_type(signature.return_type))
+@primitive(converted, lambda _, example: LanesType(example), LanesType, types.Number)
+def _converted(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    given, wanted = signature.args[0].dtype, signature.return_type.dtype
+    if given == wanted:
+        return arguments[0]
+    if isinstance(given, types.Integer) or isinstance(wanted, types.Integer):
+        convert = builder.sitofp if isinstance(given, types.Integer) else builder.fptosi
+    else:
+        convert = builder.fpext if wanted.bitwidth > given.bitwidth else builder.fptrunc
+    return convert(arguments[0], context.get_value_type(signature.return_type))
 
 
 @primitive(largest, lambda values: values.dtype, LanesType)
@@ -187,6 +209,7 @@ _binary(operator.truediv, ir.IRBuilder.fdiv)
 _binary(operator.and_, None, ir.IRBuilder.and_)
 _binary(operator.or_, None, ir.IRBuilder.or_)
 _comparison(operator.gt, ">")
+_comparison(operator.ge, ">=")
 _comparison(operator.lt, "<")
 _comparison(operator.eq, "==")
 _comparison(operator.ne, "!=")

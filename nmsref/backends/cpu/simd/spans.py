@@ -44,6 +44,15 @@ def part(whole: Span, start: int, length: int) -> Span:
     return whole[start : start + length]
 
 
+def rest(whole: Span, start: int) -> Span:
+    """The items of `whole` from `start` on."""
+    return part(whole, start, len(whole) - start)
+
+
+def copy(source: Span, target: Span, count: int) -> None:
+    part(target, 0, count)[:] = part(source, 0, count)
+
+
 def retyped(whole: Span, example: Any) -> Span:
     """The same memory, as items of the type of `example`."""
     dtype = np.asarray(example).dtype
@@ -103,6 +112,22 @@ def _part(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     length = context.cast(builder, arguments[2], signature.args[2], types.intp)
     data = address(context, builder, signature, arguments, length)
     return _pack(context, builder, signature.return_type, data, length)
+
+
+@primitive(rest, lambda whole, _: whole, SpanType, types.Integer)
+def _rest(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    start = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    length = builder.sub(builder.extract_value(arguments[0], 1), start)
+    return _pack(
+        context, builder, signature.return_type, address(context, builder, signature, arguments, length), length
+    )
+
+
+@primitive(copy, lambda *_: types.none, SpanType, SpanType, types.Integer)
+def _copy(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    source, target = (builder.extract_value(each, 0) for each in arguments[:2])
+    cgutils.raw_memcpy(builder, target, source, arguments[2], _size(context, signature.args[0]))
+    return context.get_dummy_value()
 
 
 @primitive(retyped, lambda _, example: SpanType(example), SpanType, types.Number)

@@ -117,8 +117,17 @@ def read(values: Stored, index: int) -> Any:
 
 
 def read_lanes(values: Stored, start: int) -> Lanes:
-    """16 numbers. Those past the end of the memory are 0."""
+    return _as_numbers(_items(values, start, WIDTH))
+
+
+def read_last_lanes(values: Stored, start: int) -> Lanes:
+    """`read_lanes`, where they may run past the end of the memory. Those are 0."""
     return _as_numbers(_padded(values, start, WIDTH))
+
+
+def lanes_past_boundary(values: Stored, index: int) -> int:
+    """How many items before this one the last aligned vector starts."""
+    return (values.ctypes.data // values.itemsize + index) % WIDTH
 
 
 def line_width(values: Stored) -> int:
@@ -237,7 +246,19 @@ def _read(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 @primitive(read_lanes, lambda values, _: LanesType(values.number), StoredType, types.Integer)
 def _read_lanes(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return _numbers(context, builder, signature.args[0], _load(context, builder, signature, arguments, WIDTH))
+
+
+@primitive(read_last_lanes, lambda values, _: LanesType(values.number), StoredType, types.Integer)
+def _read_last_lanes(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return _numbers(context, builder, signature.args[0], _load_padded(context, builder, signature, arguments, WIDTH))
+
+
+@primitive(lanes_past_boundary, lambda *_: types.int64, StoredType, types.Integer)
+def _lanes_past_boundary(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    first = builder.ptrtoint(builder.extract_value(arguments[0], 0), _INT64)
+    item = builder.add(builder.udiv(first, _INT64(signature.args[0].item_bytes)), arguments[1])
+    return builder.and_(item, _INT64(WIDTH - 1))
 
 
 def _line_test(function: Any, load: Any) -> None:

@@ -1,0 +1,98 @@
+"""Rules 2, 4, 7, 16, 23 and 26: the exact score of each offer, and whether that makes it a candidate."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from nmsref.backends.cpu.jit import call, inline
+from nmsref.backends.cpu.offers import Offers, Turns, offers_type, turns_type
+from nmsref.backends.cpu.simd.bitwise import int64
+from nmsref.backends.cpu.simd.exponential import exp
+from nmsref.backends.cpu.simd.lanes import WIDTH, Lanes, converted, load, splat, store
+from nmsref.backends.cpu.simd.spans import Span, cast
+from nmsref.backends.cpu.simd.stored import read
+from nmsref.backends.cpu.sources import Source, Types
+
+BAD_CLASS = -1
+"""In place of a count: a finished row names no class."""
+
+
+class Found(NamedTuple):
+    """Where the next candidates go. There is room for each offer, and for a vector more."""
+
+    scores: Span
+    classes: Span
+    rows: Span
+    thresholds: Span
+    """For each class; infinite if it is not wanted."""
+    least_weight: Any
+    """What the objectness must be above."""
+
+
+@inline
+def sigmoid(values: Lanes) -> Lanes:
+    """On float64."""
+    return splat(np.float64(1)) / (exp(splat(np.float64(0)) - values) + 1)
+
+
+def squash_all(values: Span, count: int) -> int:
+    """Replace `count` logits by their scores. There is room for a vector more."""
+    store(values, count, splat(cast(0, values)))  # Leftover bits could be subnormal numbers, which are slow.
+    for block in range(0, count, WIDTH):
+        store(values, block, converted(sigmoid(converted(load(values, block), np.float64(0))), cast(0, values)))
+    return 0
+
+
+@cache
+def link_squash(precision: str) -> int:
+    of = Types(precision)
+    return of.link(squash_all, of.numbers, of.integer)
+
+
+@inline
+def _value(source: Source, row: int, channel: int) -> Any:
+    raw = read(source.values, source.first + row * source.row_step + channel * source.channel_step)
+    return (raw - source.zero_point) * source.scale
+
+
+def score_offers(source: Source, turns: Turns, offers: Offers, offered: int, squash: int, found: Found) -> int:
+    """Write the candidates, and return how many they are. `squash` is the address of `squash_all`, for logits."""
+    if turns.logits:
+        for offer in range(offered):
+            found.scores[offer] = _value(source, turns.rows[offers.turns[offer]], offers.classes[offer])
+        call(squash, 0, (found.scores, offered))
+    count = 0
+    for offer in range(offered):
+        turn, cls = offers.turns[offer], offers.classes[offer]
+        row, weight = turns.rows[turn], turns.weights[turn]
+        score = (found.scores[offer] if turns.logits else _value(source, row, cls)) * weight
+        found.scores[count], found.classes[count], found.rows[count] = score, cls, row
+        count += (score > turns.floor) & (score > found.thresholds[cls]) & (weight > found.least_weight)
+    return count
+
+
+def score_finished(source: Source, turns: Turns, offers: Offers, offered: int, squash: int, found: Found) -> int:
+    """Likewise, where each row has a score and a class id; or `BAD_CLASS`."""
+    for turn in range(offered):
+        found.scores[turn] = _value(source, turns.rows[turn], 0)
+    if turns.logits:
+        call(squash, 0, (found.scores, offered))
+    count = 0
+    for turn in range(offered):
+        score, cls = found.scores[turn], _value(source, turns.rows[turn], 1)
+        if score > turns.floor:
+            if not (0 <= cls < len(found.thresholds) and cls == int64(cls)):
+                return BAD_CLASS
+            found.scores[count], found.classes[count], found.rows[count] = score, int64(cls), turns.rows[turn]
+            count += score > found.thresholds[int64(cls)]
+    return count
+
+
+@cache
+def link_scorer(scorer: Callable[..., int], encoding: str) -> int:
+    of = Types(encoding)
+    found = types.NamedTuple([of.numbers, of.rows, of.rows, of.numbers, of.number], Found)
+    return of.link(scorer, of.source, turns_type(of), offers_type(of), of.integer, of.integer, found)
