@@ -14,6 +14,7 @@ from nmsref.backends.cpu.jit import call, inline
 from nmsref.backends.cpu.scores import sigmoid
 from nmsref.backends.cpu.simd.exponential import exp
 from nmsref.backends.cpu.simd.lanes import WIDTH, Lanes, converted, lane, load, load_boxes, splat, store, store_boxes
+from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import Span, cast, keep_alive, part, span
 from nmsref.backends.cpu.simd.stored import Outputs
 from nmsref.backends.cpu.sources import Record, Types, fetch_rows, open_field, squash
@@ -37,7 +38,7 @@ def decode_rows(outputs: Outputs, run: Record, image: int, rows: Span, count: in
     for column in range(4):  # Leftover bits could be subnormal numbers, which are slow.
         store(boxes, 4 * count + column * WIDTH, splat(cast(0, boxes)))
     fetch_rows(outputs, run.box, image, part(rows, 0, count), boxes)
-    for first in range(0, 4 * count, 4 * WIDTH):
+    for first in steps(0, 4 * count, 4 * WIDTH):
         a, b, c, d = load_boxes(boxes, first)
         a, b, c, d = a * run.unit_x, b * run.unit_y, c * run.unit_x, d * run.unit_y
         store_boxes(boxes, first, _corners(a, b, c, d) if run.form == CENTRE and not run.rotated else (a, b, c, d))
@@ -56,10 +57,7 @@ def _cells(run: Record, rows: Lanes) -> tuple[Lanes, Lanes]:
 def _fetch_lanes(outputs: Outputs, field: Record, image: int, rows: Span, first: int, count: int, values: Span) -> None:
     """Write a vector for each channel, with the rows from `first` in its lanes."""
     some = part(rows, first, WIDTH if first + WIDTH < count else count - first)
-    if len(some) < WIDTH:
-        for channel in range(field.channels):
-            store(values, channel * WIDTH, splat(SINGLE))
-    call(field.fetch, 0, (open_field(outputs, field, image), some, values, 1, WIDTH))
+    call(field.fetch_lanes, 0, (open_field(outputs, field, image), some, values))
 
 
 @inline
@@ -80,11 +78,11 @@ def _centre_and_size(run: Record, values: Span, axis: int, cells: Lanes) -> tupl
 
 def decode_centres(outputs: Outputs, run: Record, image: int, rows: Span, count: int, boxes: Span) -> int:
     """For a centre within a cell, and a size."""
-    for first in range(0, count, WIDTH):
+    for first in steps(0, count, WIDTH):
         values = part(boxes, 4 * first, 4 * WIDTH)
         _fetch_lanes(outputs, run.box, image, rows, first, count, values)
         columns, lines = _cells(run, load(rows, first))
-        for axis in range(2):
+        for axis in steps(2):
             centre, size = _centre_and_size(run, values, axis, lines if axis else columns)
             store(values, axis * WIDTH, centre)
             store(values, (2 + axis) * WIDTH, size)
@@ -96,14 +94,14 @@ def decode_centres(outputs: Outputs, run: Record, image: int, rows: Span, count:
 @inline
 def _distances(values: Span, bins: int, sides: Span) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """To the left, top, right and bottom, from a vector for each bin of each. `sides` is scratch space."""
-    for side in range(4):
+    for side in steps(4):
         first = side * bins * WIDTH
         top = load(values, first)
-        for number in range(1, bins):  # If a value is NaN, so is its side, whatever the largest is taken to be.
+        for number in steps(1, bins):  # If a value is NaN, so is its side, whatever the largest is taken to be.
             top = larger(load(values, first + number * WIDTH), top)
         largest = converted(top, DOUBLE)
         total = moment = splat(DOUBLE)
-        for number in range(bins if bins > 1 else 0):
+        for number in steps(bins if bins > 1 else 0):
             weight = exp(converted(load(values, first + number * WIDTH), DOUBLE) - largest)
             total, moment = total + weight, moment + weight * number
         store(sides, side * WIDTH, moment / total if bins > 1 else largest)
@@ -119,7 +117,7 @@ def _in_pixels(run: Record, box: tuple[Lanes, Lanes, Lanes, Lanes]) -> tuple[Lan
 def decode_sides(outputs: Outputs, run: Record, image: int, rows: Span, count: int, boxes: Span) -> int:
     """For the distances from a cell's centre to the sides."""
     values, sides = np.empty(run.box.channels * WIDTH, np.float32), np.empty(4 * WIDTH, np.float64)
-    for first in range(0, count, WIDTH):
+    for first in steps(0, count, WIDTH):
         _fetch_lanes(outputs, run.box, image, rows, first, count, span(values))
         left, top, right, bottom = _distances(span(values), run.box.channels // 4, span(sides))
         x, y = _cells(run, load(rows, first))
@@ -137,12 +135,12 @@ def _angle(run: Record, value: Any) -> float:
 def decode_turned_sides(outputs: Outputs, run: Record, image: int, rows: Span, count: int, boxes: Span) -> int:
     """Likewise, along axes that are turned by the row's angle."""
     values, sides = np.empty(run.box.channels * WIDTH, np.float32), np.empty(4 * WIDTH, np.float64)
-    for first in range(0, count, WIDTH):
+    for first in steps(0, count, WIDTH):
         _fetch_lanes(outputs, run.box, image, rows, first, count, span(values))
         left, top, right, bottom = _distances(span(values), run.box.channels // 4, span(sides))
         along, across, width, height = (right - left) * 0.5, (bottom - top) * 0.5, left + right, top + bottom
         _fetch_lanes(outputs, run.extras, image, rows, first, count, span(values))
-        for each in range(WIDTH):
+        for each in steps(WIDTH):
             angle = _angle(run, span(values)[each])
             span(sides)[each], span(sides)[WIDTH + each] = np.cos(angle), np.sin(angle)
         cos, sin, (x, y) = load(span(sides), 0), load(span(sides), WIDTH), _cells(run, load(rows, first))
@@ -165,7 +163,7 @@ def decode_extras(outputs: Outputs, run: Record, image: int, rows: Span, count: 
     if run.keypoint_size:
         columns, lines = _cells(run, splat(rows[0]))
         origin_x, origin_y = lane(columns, 0) + run.keypoint_shift, lane(lines, 0) + run.keypoint_shift
-        for x in range(0, len(extras), run.keypoint_size):
+        for x in steps(0, len(extras), run.keypoint_size):
             if run.form < SQUARED:
                 extras[x] *= cast(run.unit_x, extras)
                 extras[x + 1] *= cast(run.unit_y, extras)
@@ -174,7 +172,7 @@ def decode_extras(outputs: Outputs, run: Record, image: int, rows: Span, count: 
                 extras[x + 1] = (extras[x + 1] * run.keypoint_gain + origin_y) * run.stride
             if run.keypoint_size == 3:
                 extras[x + 2] = squash(extras[x + 2], run.keypoint_logits)
-    for each in range(weighted):
+    for each in steps(weighted):
         extras[each] *= weight
     return 0
 

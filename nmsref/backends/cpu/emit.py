@@ -6,6 +6,7 @@ import numpy as np
 
 from nmsref.backends.cpu.grid import box_at, put_box
 from nmsref.backends.cpu.jit import Kernel, call
+from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import cast, part, span
 from nmsref.backends.cpu.simd.stored import Outputs
 from nmsref.heads.resize import Frame
@@ -25,7 +26,7 @@ def gather(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The detections and their input rows."""
     detections, kept_rows = np.empty((len(kept), 6 + nm), scores.dtype), np.empty(len(kept), np.int64)
-    for slot in range(len(kept)):
+    for slot in steps(len(kept)):
         index, output = span(kept)[slot], part(span(detections), slot * (6 + nm), 6 + nm)
         row = span(kept_rows)[slot] = span(rows)[index]
         put_box(output, 0, box_at(span(boxes), index))
@@ -34,7 +35,7 @@ def gather(
             number = 0
             while row >= runs[number].first_row + runs[number].rows:
                 number += 1
-            for extra in range(0 if runs[number].extras.channels else nm):  # A label has none.
+            for extra in steps(0 if runs[number].extras.channels else nm):  # A label has none.
                 output[6 + extra] = 0
             if runs[number].extras.channels:
                 own = outputs, runs[number], image, part(span(rows), index, 1), 1, part(output, 6, nm)
@@ -46,15 +47,15 @@ def gather(
 def restore(detections: np.ndarray, frame: Frame, rotated: bool, keypoint_size: int) -> None:
     """In place."""
     values, columns = span(detections), detections.shape[1]
-    for axis in range(2):
+    for axis in steps(2):
         pad = cast(frame.pad_y if axis else frame.pad_x, values)
         gain = cast(frame.gain_y if axis else frame.gain_x, values)
         limit, zero = cast(frame.height if axis else frame.width, values), cast(0, values)
-        for start in range(axis, len(values), columns):
+        for start in steps(axis, len(values), columns):
             if rotated:
                 values[start], values[start + 2] = (values[start] - pad) / gain, values[start + 2] / gain
                 continue
-            for point in range(2 + ((columns - 6) // keypoint_size if keypoint_size else 0)):
+            for point in steps(2 + ((columns - 6) // keypoint_size if keypoint_size else 0)):
                 place = start + (2 * point if point < 2 else 6 + (point - 2) * keypoint_size)
                 value = (values[place] - pad) / gain
                 values[place] = zero if value < zero else limit if value > limit else value

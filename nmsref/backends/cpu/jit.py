@@ -107,18 +107,12 @@ def primitive(function: Any, typer: Callable[..., Any], *argument_types: Any) ->
     """
 
     def typed(*arguments: Any) -> Any:
-        arguments = tuple(map(types.unliteral, arguments))
+        arguments = tuple(types.unliteral(each) for each in arguments if each is not None)
         matches = len(arguments) == len(argument_types) and all(map(isinstance, arguments, argument_types))
         return typer(*arguments)(*arguments) if matches else None
 
     # Numba reads the parameter names, and cannot bind *arguments.
-    fixed = [
-        lambda a: typed(a),
-        lambda a, b: typed(a, b),
-        lambda a, b, c: typed(a, b, c),
-        lambda a, b, c, d: typed(a, b, c, d),
-    ][len(argument_types) - 1]
-    type_callable(function)(lambda context: fixed)
+    type_callable(function)(lambda context: lambda a, b=None, c=None, d=None, e=None: typed(a, b, c, d, e))
     return lower_builtin(function, *argument_types)
 
 

@@ -10,6 +10,7 @@ from nmsref.backends.cpu.grid import box_at
 from nmsref.backends.cpu.jit import Kernel, call, inline, stage
 from nmsref.backends.cpu.simd.bitwise import int64
 from nmsref.backends.cpu.simd.lanes import WIDTH, splat, store
+from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import Span, SpanType, keep_alive, part, span
 from nmsref.backends.cpu.simd.stored import Outputs, read, read_last_lanes
 from nmsref.backends.cpu.sources import Source, Types, open_field
@@ -25,19 +26,19 @@ def weigh(prototypes: Source, coefficients: Span, y_step: int, ys: Stretch, xs: 
     `logits` has room for 16 more.
     """
     values, scale, zero_point, width = prototypes.values, prototypes.scale, prototypes.zero_point, xs[1]
-    for line in range(ys[1]):
+    for line in steps(ys[1]):
         start = prototypes.first + (ys[0] + line) * y_step + xs[0] * prototypes.row_step
         if prototypes.row_step == 1:
-            for x in range(0, width, WIDTH):
+            for x in steps(0, width, WIDTH):
                 totals = splat(np.float32(0))
-                for channel in range(prototypes.channels):
+                for channel in steps(prototypes.channels):
                     raws = read_last_lanes(values, start + x + channel * prototypes.channel_step)
                     totals = totals + (raws - zero_point) * scale * coefficients[channel]
                 store(logits, line * width + x, totals)
             continue
         for x in range(width):
             total = np.float32(0)
-            for channel in range(prototypes.channels):
+            for channel in steps(prototypes.channels):
                 raw = read(values, start + x * prototypes.row_step + channel * prototypes.channel_step)
                 total += (raw - zero_point) * scale * coefficients[channel]
             logits[line * width + x] = total
@@ -82,7 +83,7 @@ def _widen(window: np.ndarray, lines: int, cells: Stretch, axis: Axis, pixels: S
     for x in range(width):
         before, after, span(weights)[x] = _neighbours(axis, pixels[0] + x)
         span(sides)[2 * x], span(sides)[2 * x + 1] = before - cells[0], after - cells[0]
-    for line in range(lines):
+    for line in steps(lines):
         source, target = part(span(window), line * cells[1], cells[1]), part(span(result), line * width, width)
         for x in range(width):
             weight, before, after = span(weights)[x], span(sides)[2 * x], span(sides)[2 * x + 1]
@@ -110,7 +111,7 @@ def paint(
 ) -> None:
     """Set the pixels of `masks`, which are zeros. `weighing` is the address of `weigh`, and the step along y."""
     source, columns = open_field(outputs, prototypes[0], image), detections.shape[1]
-    for number in range(len(detections)):
+    for number in steps(len(detections)):
         detection = part(span(detections), number * columns, columns)
         x1, y1, x2, y2 = box_at(detection, 0)
         xs, ys = _pixels_within(x1, x2, sampling.x.pixels), _pixels_within(y1, y2, sampling.y.pixels)
@@ -126,7 +127,7 @@ def paint(
         if sampling.zoom > 1:
             lines, width = _widen(window, cell_ys[1], cell_xs, sampling.zoom_x, fine_xs), fine_xs[1]
             window = np.empty(fine_ys[1] * width, np.float32)
-            for y in range(fine_ys[1]):
+            for y in steps(fine_ys[1]):
                 above, up, below, down = _lines_around(lines, width, cell_ys, sampling.zoom_y, fine_ys[0] + y)
                 target = part(span(window), y * width, width)
                 for x in range(width):
@@ -134,7 +135,7 @@ def paint(
             keep_alive(lines)
 
         lines, width = _widen(window, fine_ys[1], fine_xs, sampling.x, xs), xs[1]
-        for y in range(ys[0], ys[0] + ys[1]):
+        for y in steps(ys[0], ys[0] + ys[1]):
             above, up, below, down = _lines_around(lines, width, fine_ys, sampling.y, y)
             pixels = part(span(masks), (number * sampling.y.pixels + y) * sampling.x.pixels + xs[0], width)
             for x in range(width):

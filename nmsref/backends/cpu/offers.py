@@ -15,11 +15,12 @@ from nmsref.backends.cpu.jit import inline, stage
 from nmsref.backends.cpu.sieves import LINES_AT_ONCE, MARK_BITS
 from nmsref.backends.cpu.simd.bitwise import bit_count, int64, lowest_bit
 from nmsref.backends.cpu.simd.lanes import WIDTH, bits, choose, lane, lane_numbers, largest, splat, store
+from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import Span
 from nmsref.backends.cpu.simd.stored import (
     as_raw,
     holds_codes,
-    lanes_past_boundary,
+    items_past_boundary,
     line_width,
     prefetch_line,
     read,
@@ -32,9 +33,10 @@ from nmsref.backends.overlap import larger
 NO_CLASS = -1
 """In place of the best class, if a score is NaN."""
 
+WORD_BITS = 64
 ROWS_AHEAD = 8
 HITS_AT_ONCE = 4
-"""This many offers are written whether they are there or not, which is quicker than a branch that cannot be foreseen."""
+"""This many offers are written whether they are there or not. That is quicker than a branch that is hard to foresee."""
 
 SATURATED_LOGIT, LOGIT_GAP = 8.0, 0.01
 """Logits under the first, and the second apart, have different float32 scores."""
@@ -108,7 +110,7 @@ def _nearly(best: Any, source: Source, weight: Any, logits: bool) -> Any:
 @stage
 def _best_by_the_rules(source: Source, row: int, weight: Any, logits: bool) -> int:
     start, best, winner = source.first + row * source.row_step, as_raw(-np.inf, source.values), 0
-    for cls in range(source.channels):
+    for cls in steps(source.channels):
         value = (read(source.values, start + cls * source.channel_step) - source.zero_point) * source.scale
         score = as_raw(squash(value, logits), source.values) * weight
         if score != score:
@@ -134,7 +136,7 @@ def _put_best(
 def _best_of_row(source: Source, turns: Turns, turn: int, offers: Offers, count: int) -> int:
     start, winner, broken = source.first + turns.rows[turn] * source.row_step, 0, False
     best = rival = as_raw(-np.inf, source.values)
-    for cls in range(source.channels):
+    for cls in steps(source.channels):
         raw = read(source.values, start + cls * source.channel_step)
         rival, winner = best if raw > best else rival, cls if raw > best else winner
         best, broken = larger(raw, best), broken | (raw != raw)
@@ -144,7 +146,7 @@ def _best_of_row(source: Source, turns: Turns, turn: int, offers: Offers, count:
 @inline
 def _all_of_row(source: Source, turns: Turns, turn: int, offers: Offers, count: int) -> int:
     start, least = source.first + turns.rows[turn] * source.row_step, _row_floor(source, turns, turn)
-    for cls in range(source.channels):
+    for cls in steps(source.channels):
         offers.turns[count], offers.classes[count] = turn, cls
         count += read(source.values, start + cls * source.channel_step) > least
     return count
@@ -153,7 +155,7 @@ def _all_of_row(source: Source, turns: Turns, turn: int, offers: Offers, count: 
 def offer_each(source: Source, turns: Turns, offers: Offers) -> int:
     """For any steps, and for too few classes to fill a vector."""
     count = 0
-    for turn in range(turns.count):
+    for turn in steps(turns.count):
         if turns.multi_label:
             count = _all_of_row(source, turns, turn, offers, count)
         else:
@@ -163,7 +165,7 @@ def offer_each(source: Source, turns: Turns, offers: Offers) -> int:
 
 def offer_first_channel(source: Source, turns: Turns, offers: Offers) -> int:
     """For one class, and for finished rows."""
-    for turn in range(turns.count):
+    for turn in steps(turns.count):
         offers.turns[turn], offers.classes[turn] = turn, 0
     return turns.count
 
@@ -172,19 +174,19 @@ def offer_first_channel(source: Source, turns: Turns, offers: Offers) -> int:
 def _prefetch_ahead(source: Source, rows: Span, turn: int) -> None:
     if turn + ROWS_AHEAD < len(rows):
         start, width = source.first + rows[turn + ROWS_AHEAD] * source.row_step, line_width(source.values)
-        for channel in range(0, source.channels + width - 1, width):
+        for channel in steps(0, source.channels + width - 1, width):
             prefetch_line(source.values, start + channel)
 
 
 def offer_best_of_rows(source: Source, turns: Turns, offers: Offers) -> int:
     """A row's scores are neighbours, and fill a vector. The last vector overlaps the one before."""
     values, last, count = source.values, source.channels - WIDTH, 0
-    for turn in range(turns.count):
+    for turn in steps(turns.count):
         _prefetch_ahead(source, turns.rows, turn)
         start, weight = source.first + turns.rows[turn] * source.row_step, turns.weights[turn]
         top = ending = read_lanes(values, start + last)
         broken = top != top
-        for block in range(0, last, WIDTH):
+        for block in steps(0, last, WIDTH):
             raws = read_lanes(values, start + block)
             top, broken = larger(raws, top), broken | (raws != raws)
         if bits(broken):
@@ -192,7 +194,7 @@ def offer_best_of_rows(source: Source, turns: Turns, offers: Offers) -> int:
         best = largest(top)
         near = _nearly(best, source, weight, turns.logits)
         cls = last + lowest_bit(~bits(ending < near))  # The first that is not lower.
-        for block in range((last - 1) & -WIDTH, -1, -WIDTH):
+        for block in steps(last - 1 & -WIDTH, -1, -WIDTH):
             hits = bits(read_lanes(values, start + block) >= near)
             cls = block + lowest_bit(hits) if hits else cls
         if read(values, start + cls) != best or near == -np.inf:
@@ -204,16 +206,18 @@ def offer_best_of_rows(source: Source, turns: Turns, offers: Offers) -> int:
 
 def offer_all_of_rows(source: Source, turns: Turns, offers: Offers) -> int:
     """Likewise, and each class can be a candidate."""
-    values, classes, count = source.values, source.channels, 0
-    for turn in range(turns.count):
+    values, last, count = source.values, source.channels - WIDTH, 0
+    overlap = -last % WIDTH
+    for turn in steps(turns.count):
         _prefetch_ahead(source, turns.rows, turn)
         start, least = source.first + turns.rows[turn] * source.row_step, _row_floor(source, turns, turn)
-        for base in range(0, classes, 4 * WIDTH):
-            hits = 0
-            for block in range(base, base + 4 * WIDTH if base + 4 * WIDTH < classes else classes, WIDTH):
-                overlap = block + WIDTH - classes if block + WIDTH > classes else 0
-                hits |= bits(read_lanes(values, start + block - overlap) > least) >> overlap << (block - base)
-            count = _put_hits(offers, count, turn, base, hits)
+        hits = base = 0
+        for block in steps(0, last, WIDTH):
+            hits |= bits(read_lanes(values, start + block) > least) << (block - base)
+            if block - base == WORD_BITS - WIDTH:
+                count, hits, base = _put_hits(offers, count, turn, base, hits), 0, block + WIDTH
+        hits |= bits(read_lanes(values, start + last) > least) >> overlap << (last + overlap - base)
+        count = _put_hits(offers, count, turn, base, hits)
     return count
 
 
@@ -224,7 +228,7 @@ def _window(source: Source, turns: Turns, turn: int) -> tuple[int, int, int]:
     It starts where a line of the cache does. No group is marked if it would run over an end of the memory.
     """
     row = int64(turns.rows[turn])
-    first_row = row - lanes_past_boundary(source.values, source.first + row)
+    first_row = row - items_past_boundary(source.values, source.first + row, WIDTH)
     end, marks = turn, 0 if len(turns.marks) else -1
     while end < turns.count and turns.rows[end] < first_row + WIDTH:
         marks |= turns.marks[end] if len(turns.marks) else 0
@@ -249,8 +253,8 @@ def offer_best_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
         first_row, end, marks = _window(source, turns, turn)
         top = rivals = splat(as_raw(-np.inf, values))
         winners, broken = splat(np.int32(0)), top != top
-        for plane in range(0, source.channels, LINES_AT_ONCE):
-            for cls in range(plane, plane + _marked_planes(marks, plane, source.channels)):
+        for plane in steps(0, source.channels, LINES_AT_ONCE):
+            for cls in steps(plane, plane + _marked_planes(marks, plane, source.channels)):
                 raws = read_lanes(values, source.first + first_row + cls * source.channel_step)
                 rivals, winners = choose(raws > top, top, rivals), choose(raws > top, cls, winners)
                 top, broken = larger(raws, top), broken | (raws != raws)
@@ -269,13 +273,13 @@ def offer_all_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
     while turn < turns.count:
         first_row, end, marks = _window(source, turns, turn)
         floors = splat(as_raw(np.inf, values))
-        for each in range(turn, end):
+        for each in steps(turn, end):
             floors = choose(lane_numbers(first_row) == turns.rows[each], _row_floor(source, turns, each), floors)
         # For each group that has a hit, note its first class, and for each row a bit for each class.
         noted = 0
-        for plane in range(0, source.channels, LINES_AT_ONCE):
+        for plane in steps(0, source.channels, LINES_AT_ONCE):
             words = splat(np.int32(0))
-            for bit in range(_marked_planes(marks, plane, source.channels)):
+            for bit in steps(_marked_planes(marks, plane, source.channels)):
                 raws = read_lanes(values, source.first + first_row + (plane + bit) * source.channel_step)
                 words = choose(raws > floors, words | (1 << bit), words)
             notes[noted] = plane
@@ -284,7 +288,7 @@ def offer_all_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
         while turn < end:
             if not marks:
                 count = _all_of_row(source, turns, turn, offers, count)
-            for note in range(0, noted, 1 + WIDTH):
+            for note in steps(0, noted, 1 + WIDTH):
                 hits = int64(notes[note + 1 + turns.rows[turn] - first_row])
                 count = _put_hits(offers, count, turn, notes[note], hits)
             turn += 1

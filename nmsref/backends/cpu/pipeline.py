@@ -10,6 +10,7 @@ import numpy as np
 from nmsref.backends.cpu.emit import gather
 from nmsref.backends.cpu.jit import Kernel, call
 from nmsref.backends.cpu.select import Selection, select
+from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import span
 from nmsref.backends.cpu.simd.stored import Outputs
 from nmsref.backends.cpu.table import Comparison
@@ -37,7 +38,7 @@ def detect(
     groups = classes
     if agnostic or len(group_of_class):
         groups = np.empty(0 if agnostic else len(classes), np.int32)
-        for index in range(len(groups)):
+        for index in steps(len(groups)):
             span(groups)[index] = span(group_of_class)[span(classes)[index]]
     kept = call(suppress, np.empty(0, np.int64), (boxes, scores, groups, comparison, max_nms, max_det))
     detections, kept_rows = _gather(outputs, runs, image, nm, kept, boxes, scores, classes, rows)

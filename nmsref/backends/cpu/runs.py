@@ -10,7 +10,7 @@ import numpy as np
 from nmsref import arrays
 from nmsref.backends.cpu import decode, offers, scores, sieves
 from nmsref.backends.cpu.simd.lanes import WIDTH
-from nmsref.backends.cpu.sources import FIELD, RUN, link_fetch
+from nmsref.backends.cpu.sources import FIELD, RUN, fetch, fetch_lanes, link_fetch
 from nmsref.heads.reading import Angle, BoxForm, Field, Keypoints, Level, Reading
 from nmsref.options import Options
 
@@ -35,11 +35,12 @@ class Placed(NamedTuple):
     x_step: int
     channel_step: int
 
-    def record(self, anchor: int = 0, y: int = 0, first_row: int = 0) -> tuple[Any, ...]:
+    def record(self, anchor: int = 0, y: int = 0, first_row: int = 0, in_lanes: bool = False) -> tuple[Any, ...]:
         """As `FIELD`, for a run whose first row is at this anchor and y."""
         first = self.start + anchor * self.anchor_step + y * self.y_step - first_row * self.x_step
         where = self.field.output, self.lowest, self.length, first, self.image_step, self.x_step, self.channel_step
-        return *where, self.field.channels, link_fetch(self.encoding), self.field.scale, self.field.zero_point
+        fetchers = link_fetch(fetch, self.encoding), link_fetch(fetch_lanes, self.encoding) if in_lanes else 0
+        return *where, self.field.channels, *fetchers, self.field.scale, self.field.zero_point
 
 
 def place(field: Field, outputs: Sequence[np.ndarray]) -> Placed:
@@ -102,6 +103,7 @@ def _runs_of_level(
         "stride": level.stride,
         "xy_scale": level.xy_scale,
     }
+    in_lanes = () if not reading.on_grid else ("box",) if reading.angle is None else ("box", "extras")
     # Maps whose lines are padded, as some accelerators leave them, have a run for each line.
     is_unbroken = all(each.y_step == level.width * each.x_step for each in placed.values())
     lines = level.height if is_unbroken else 1
@@ -109,7 +111,7 @@ def _runs_of_level(
         for y in range(0, level.height, lines):
             yield {
                 **of_level,
-                **{name: each.record(anchor, y, first_row) for name, each in placed.items()},
+                **{name: each.record(anchor, y, first_row, name in in_lanes) for name, each in placed.items()},
                 "first_row": first_row,
                 "rows": lines * level.width,
                 "first_cell": y * level.width,

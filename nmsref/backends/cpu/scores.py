@@ -12,6 +12,7 @@ from nmsref.backends.cpu.offers import Offers, Turns, offers_type, turns_type
 from nmsref.backends.cpu.simd.bitwise import int64
 from nmsref.backends.cpu.simd.exponential import exp
 from nmsref.backends.cpu.simd.lanes import WIDTH, Lanes, converted, load, splat, store
+from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import Span, cast
 from nmsref.backends.cpu.simd.stored import read
 from nmsref.backends.cpu.sources import Source, Types
@@ -41,7 +42,7 @@ def sigmoid(values: Lanes) -> Lanes:
 def squash_all(values: Span, count: int) -> int:
     """Replace `count` logits by their scores. There is room for a vector more."""
     store(values, count, splat(cast(0, values)))  # Leftover bits could be subnormal numbers, which are slow.
-    for block in range(0, count, WIDTH):
+    for block in steps(0, count, WIDTH):
         store(values, block, converted(sigmoid(converted(load(values, block), np.float64(0))), cast(0, values)))
     return 0
 
@@ -61,11 +62,11 @@ def _value(source: Source, row: int, channel: int) -> Any:
 def score_offers(source: Source, turns: Turns, offers: Offers, offered: int, squash: int, found: Found) -> int:
     """Write the candidates, and return how many they are. `squash` is the address of `squash_all`, for logits."""
     if turns.logits:
-        for offer in range(offered):
+        for offer in steps(offered):
             found.scores[offer] = _value(source, turns.rows[offers.turns[offer]], offers.classes[offer])
         call(squash, 0, (found.scores, offered))
     count = 0
-    for offer in range(offered):
+    for offer in steps(offered):
         turn, cls = offers.turns[offer], offers.classes[offer]
         row, weight = turns.rows[turn], turns.weights[turn]
         score = (found.scores[offer] if turns.logits else _value(source, row, cls)) * weight
@@ -76,12 +77,12 @@ def score_offers(source: Source, turns: Turns, offers: Offers, offered: int, squ
 
 def score_finished(source: Source, turns: Turns, offers: Offers, offered: int, squash: int, found: Found) -> int:
     """Likewise, where each row has a score and a class id; or `BAD_CLASS`."""
-    for turn in range(offered):
+    for turn in steps(offered):
         found.scores[turn] = _value(source, turns.rows[turn], 0)
     if turns.logits:
         call(squash, 0, (found.scores, offered))
     count = 0
-    for turn in range(offered):
+    for turn in steps(offered):
         score, cls = found.scores[turn], _value(source, turns.rows[turn], 1)
         if score > turns.floor:
             if not (0 <= cls < len(found.thresholds) and cls == int64(cls)):

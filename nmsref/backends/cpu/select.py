@@ -12,6 +12,7 @@ from nmsref.backends.cpu.jit import Kernel, call, expanded
 from nmsref.backends.cpu.offers import Offers, Turns
 from nmsref.backends.cpu.scores import BAD_CLASS, Found
 from nmsref.backends.cpu.simd.lanes import WIDTH
+from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import Span, cast, copy, keep_alive, part, rest, span
 from nmsref.backends.cpu.simd.stored import Outputs
 from nmsref.backends.cpu.sources import Record, fetch_rows, open_field
@@ -36,13 +37,13 @@ def _decode(outputs: Outputs, run: Record, image: int, rows: Span, count: int, d
     """The boxes of the candidates in the first `count` of `rows`. A row that has several is decoded once."""
     last = 0
     if run.decodes_once:
-        for turn in range(count):
+        for turn in steps(count):
             last += turn > 0 and rows[turn] != rows[turn - 1]
             distinct[last] = rows[turn]
     each = (distinct, last + 1) if run.decodes_once else (rows, count)
     call(run.decode, 0, (outputs, run, image, each[0], each[1], boxes))
     if run.decodes_once:
-        for turn in range(count - 1, 0, -1):
+        for turn in steps(count - 1, 0, -1):
             put_box(boxes, turn, box_at(boxes, last))
             last -= rows[turn] != rows[turn - 1]
 
@@ -56,7 +57,7 @@ def select(outputs: Outputs, runs: Any, image: int, thresholds: np.ndarray, sele
     classes = rows = np.empty(room, np.int32)
     status = DONE
 
-    for number in range(len(runs)):
+    for number in steps(len(runs)):
         run = runs[number]
         first = start if start > run.first_row else run.first_row
         last = stop if stop < run.first_row + run.rows else run.first_row + run.rows
@@ -77,7 +78,7 @@ def select(outputs: Outputs, runs: Any, image: int, thresholds: np.ndarray, sele
         passed = part(passed, 0, call(run.sieve, 0, sieving))
         source = open_field(outputs, run.scores, image)
 
-        for turn in range(0, len(passed), run.rows_at_once):
+        for turn in steps(0, len(passed), run.rows_at_once):
             turn_count = run.rows_at_once if turn + run.rows_at_once < len(passed) else len(passed) - turn
             if has_objectness:
                 fetch_rows(outputs, run.objectness, image, part(passed, turn, turn_count), span(weights))

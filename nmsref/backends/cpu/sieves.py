@@ -13,12 +13,21 @@ import numpy as np
 from nmsref.backends.cpu.jit import inline
 from nmsref.backends.cpu.simd.bitwise import low_bits, lowest_bit
 from nmsref.backends.cpu.simd.lanes import bits
+from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import Span, keep_alive, span
-from nmsref.backends.cpu.simd.stored import Stored, last_line_above, line_above, line_width, read, size
+from nmsref.backends.cpu.simd.stored import (
+    Stored,
+    items_past_boundary,
+    last_line_above,
+    line_above,
+    line_width,
+    read,
+    size,
+)
 from nmsref.backends.cpu.sources import Source, Types, raw_floor
 
 LINES_AT_ONCE = 16
-"""This many planes, or rows, are read side by side. They are a group."""
+"""This many planes are read side by side. They are a group."""
 MARK_BITS = 31
 """A row's mark has bit `g % MARK_BITS` set if group g of the planes may hold its candidate, or a NaN."""
 COLUMN_ROWS_AT_ONCE = 8
@@ -34,7 +43,7 @@ def _any_above(values: Stored, first: int, step: int, lines: int, floor: Any) ->
             above = above | line_above(values, first + line * step, floor)
         return bits(above)
     hits = 0
-    for line in range(lines if lines < LINES_AT_ONCE else LINES_AT_ONCE):
+    for line in steps(lines if lines < LINES_AT_ONCE else LINES_AT_ONCE):
         hits |= bits(last_line_above(values, first + line * step, floor))
     return hits
 
@@ -42,20 +51,23 @@ def _any_above(values: Stored, first: int, step: int, lines: int, floor: Any) ->
 def sieve_planes(source: Source, logits: bool, floor: float, start: int, stop: int, rows: Span, marks: Span) -> int:
     """Each channel is a plane, in which rows are neighbours."""
     values, width, least = source.values, line_width(source.values), raw_floor(floor, source, logits)
-    lines = (stop - start + width - 1) // width
+    early = items_past_boundary(values, source.first + start, width)  # A load that spans two cache lines is slower.
+    if source.first + start < early or source.channel_step < 0:
+        early = 0
+    start, lines = start - early, (stop - start + early + width - 1) // width
     notes = np.empty(2 * lines, np.int64)
     noted = span(notes)
     for place in range(2 * lines):
         noted[place] = 0
-    for plane in range(0, source.channels, LINES_AT_ONCE):
+    for plane in steps(0, source.channels, LINES_AT_ONCE):
         first, mark = source.first + plane * source.channel_step + start, 1 << (plane // LINES_AT_ONCE % MARK_BITS)
-        for line in range(lines):
+        for line in steps(lines):
             hits = _any_above(values, first + line * width, source.channel_step, source.channels - plane, least)
             noted[2 * line] |= hits
             noted[2 * line + 1] |= mark if hits else 0
 
-    count = 0
-    for line in range(lines):
+    count, noted[0] = 0, noted[0] >> early << early
+    for line in steps(lines):
         hits = noted[2 * line] & low_bits(stop - start - line * width)
         while hits:
             rows[count], marks[count] = start + line * width + lowest_bit(hits), noted[2 * line + 1]
@@ -67,20 +79,20 @@ def sieve_planes(source: Source, logits: bool, floor: float, start: int, stop: i
 def sieve_rows(source: Source, logits: bool, floor: float, start: int, stop: int, rows: Span, marks: Span) -> int:
     """A row's channels are neighbours."""
     values, width, least = source.values, line_width(source.values), raw_floor(floor, source, logits)
-    count = 0
-    for group in range(start, stop, LINES_AT_ONCE):
-        first, hits = source.first + group * source.row_step, 0
-        for channel in range(0, source.channels, width):
-            above = _any_above(values, first + channel, source.row_step, stop - group, least)
-            hits |= above & low_bits(source.channels - channel)
-        if not hits:
-            continue
-        for row in range(group, group + LINES_AT_ONCE if group + LINES_AT_ONCE < stop else stop):
-            first, hits = source.first + row * source.row_step, 0
-            for channel in range(0, source.channels, width):
-                hits |= bits(last_line_above(values, first + channel, least)) & low_bits(source.channels - channel)
+    count, first, last = 0, source.first + start * source.row_step, source.channels - width
+    if last < 0:
+        for row in steps(start, stop):
             rows[count] = row
-            count += hits != 0
+            count += bits(last_line_above(values, first, least)) & low_bits(source.channels) != 0
+            first += source.row_step
+        return count
+    for row in steps(start, stop):
+        above = line_above(values, first + last, least)  # It overlaps the line before.
+        for item in steps(first, first + last, width):
+            above = above | line_above(values, item, least)
+        rows[count] = row
+        count += bits(above) != 0
+        first += source.row_step
     return count
 
 
@@ -88,7 +100,7 @@ def sieve_column(source: Source, logits: bool, floor: float, start: int, stop: i
     """Only the first channel counts, and rows are any distance apart."""
     values, step, least = source.values, source.row_step, raw_floor(floor, source, logits)
     count = 0
-    for group in range(start, stop, COLUMN_ROWS_AT_ONCE):
+    for group in steps(start, stop, COLUMN_ROWS_AT_ONCE):
         # Each row is a cache miss. The fewer instructions between them, the more are in flight.
         end = group + COLUMN_ROWS_AT_ONCE
         if end <= stop:
@@ -98,7 +110,7 @@ def sieve_column(source: Source, logits: bool, floor: float, start: int, stop: i
                 top = raw if raw > top else top
             if top == least:
                 continue
-        for row in range(group, end if end < stop else stop):
+        for row in steps(group, end if end < stop else stop):
             rows[count] = row
             count += read(values, source.first + row * step) > least
     return count
@@ -106,7 +118,7 @@ def sieve_column(source: Source, logits: bool, floor: float, start: int, stop: i
 
 def sieve_nothing(source: Source, logits: bool, floor: float, start: int, stop: int, rows: Span, marks: Span) -> int:
     """Nothing has a neighbour, so reading twice would gain nothing."""
-    for row in range(start, stop):
+    for row in steps(start, stop):
         rows[row - start] = row
     return stop - start
 

@@ -14,8 +14,20 @@ from numba import from_dtype, types
 
 from nmsref.backends.cpu.jit import OutputsType, call, inline, link
 from nmsref.backends.cpu.simd.bitwise import float_bits
+from nmsref.backends.cpu.simd.lanes import WIDTH, store
+from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import Span, SpanType
-from nmsref.backends.cpu.simd.stored import Outputs, Stored, StoredType, as_raw, holds_codes, read, stored
+from nmsref.backends.cpu.simd.stored import (
+    Outputs,
+    Stored,
+    StoredType,
+    as_raw,
+    holds_codes,
+    read,
+    read_staged,
+    stage_item,
+    stored,
+)
 
 
 def _record(fields: list[tuple[str, Any]]) -> np.dtype:
@@ -29,7 +41,7 @@ FIELD = _record(
         ("first", np.int64),  # The item of image 0 and channel 0 that row 0 would have, were it in this run.
         *((name, np.int64) for name in ("image_step", "row_step", "channel_step")),
         ("channels", np.int64),  # 0 if the head has no such field.
-        ("fetch", np.int64),  # The address of `fetch` for the output's type.
+        *((name, np.int64) for name in ("fetch", "fetch_lanes")),  # Their addresses, for the output's type.
         ("scale", np.float32),
         ("zero_point", np.float32),
     ]
@@ -51,6 +63,7 @@ RUN = _record(
 )
 Record = Any
 
+BOX_COLUMNS = 4
 MARGIN = 1e-4
 """Far more, as a share of a score, than all roundings between a raw number and that score."""
 LOG_2 = math.log(2)
@@ -116,34 +129,44 @@ def raw_floor(floor: float, source: Source, logits: bool) -> Any:
     return as_raw(value, source.values)
 
 
-def fetch(source: Source, rows: Span, target: Span, row_pitch: int, channel_pitch: int) -> int:
-    """Rule 22: write the values of these rows, with the given steps."""
+def fetch(source: Source, rows: Span, target: Span) -> int:
+    """Rule 22: write the values of these rows, one row after another."""
     values, step, scale, zero_point = source.values, source.channel_step, source.scale, source.zero_point
-    if source.channels == 1:
-        for slot in range(len(rows)):
-            target[slot * row_pitch] = (read(values, source.first + rows[slot] * source.row_step) - zero_point) * scale
-        return 0
-    for slot in range(len(rows)):
-        start, place = source.first + rows[slot] * source.row_step, slot * row_pitch
-        channel = 0
-        while channel + 4 <= source.channels:  # Boxes come in fours.
-            for each in range(4):
-                raw = read(values, start + (channel + each) * step)
-                target[place + (channel + each) * channel_pitch] = (raw - zero_point) * scale
-            channel += 4
-        for each in range(source.channels & 3):
-            raw = read(values, start + (channel + each) * step)
-            target[place + (channel + each) * channel_pitch] = (raw - zero_point) * scale
+    for slot in steps(len(rows)):
+        start = source.first + rows[slot] * source.row_step
+        if source.channels == 1:
+            target[slot] = (read(values, start) - zero_point) * scale
+        elif source.channels == BOX_COLUMNS:
+            for channel in range(BOX_COLUMNS):
+                target[BOX_COLUMNS * slot + channel] = (read(values, start + channel * step) - zero_point) * scale
+        else:
+            for channel in steps(source.channels):
+                target[source.channels * slot + channel] = (read(values, start + channel * step) - zero_point) * scale
+    return 0
+
+
+def fetch_lanes(source: Source, rows: Span, target: Span) -> int:
+    """Likewise for up to 16 rows, as a vector for each channel. The first row fills the lanes that are left."""
+    values, step, whole = source.values, source.channel_step, source.channels & -BOX_COLUMNS
+    for lane in steps(WIDTH):
+        item = source.first + rows[lane if lane < len(rows) else 0] * source.row_step
+        for start in steps(0, whole * WIDTH, BOX_COLUMNS * WIDTH):
+            for each in range(BOX_COLUMNS):
+                stage_item(values, item + each * step, target, start + each * WIDTH, lane)
+            item += BOX_COLUMNS * step
+        for channel in steps(whole, source.channels):
+            stage_item(values, item + (channel - whole) * step, target, channel * WIDTH, lane)
+    for start in steps(0, source.channels * WIDTH, WIDTH):
+        store(target, start, (read_staged(values, target, start) - source.zero_point) * source.scale)
     return 0
 
 
 @cache
-def link_fetch(encoding: str) -> int:
+def link_fetch(fetcher: Callable[..., int], encoding: str) -> int:
     of = Types(encoding)
-    return of.link(fetch, of.source, of.rows, of.numbers, of.integer, of.integer)
+    return of.link(fetcher, of.source, of.rows, of.numbers)
 
 
 @inline
 def fetch_rows(outputs: Outputs, field: Record, image: int, rows: Span, target: Span) -> None:
-    """Write the field's values in these rows, one row after another."""
-    call(field.fetch, 0, (open_field(outputs, field, image), rows, target, field.channels, 1))
+    call(field.fetch, 0, (open_field(outputs, field, image), rows, target))

@@ -43,9 +43,18 @@ def _exp(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     rest = builder.call(multiply_add, [n, constant(-LN2_HIGH), x])
     rest = builder.call(multiply_add, [n, constant(-LN2_LOW), rest])
 
-    series = constant(1 / math.factorial(DEGREE))
-    for power in reversed(range(DEGREE)):
-        series = builder.call(multiply_add, [series, rest, constant(1 / math.factorial(power))])
+    def polynomial(variable: Any, powers: range) -> Any:
+        """By Horner's rule, with the coefficients that the series has for these powers."""
+        total = constant(1 / math.factorial(powers[-1]))
+        for power in reversed(powers[:-1]):
+            total = builder.call(multiply_add, [total, variable, constant(1 / math.factorial(power))])
+        return total
+
+    # The even and the odd terms do not wait for each other. The two largest terms are added last.
+    square = builder.fmul(rest, rest)
+    even, odd = polynomial(square, range(2, DEGREE, 2)), polynomial(square, range(3, DEGREE + 1, 2))
+    smaller_terms = builder.call(multiply_add, [builder.call(multiply_add, [odd, rest, even]), square, rest])
+    series = builder.fadd(smaller_terms, constant(1.0))
     exponent = builder.shl(builder.bitcast(shifted, integers), integers([FRACTION_BITS] * WIDTH))
     two_to_n = builder.add(exponent, builder.bitcast(constant(1.0), integers))
     return builder.fmul(series, builder.bitcast(two_to_n, doubles))

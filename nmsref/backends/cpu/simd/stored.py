@@ -17,7 +17,7 @@ from numba.extending import NativeValue, models, register_model, unbox
 from nmsref import arrays
 from nmsref.backends.cpu.jit import OutputsType, primitive
 from nmsref.backends.cpu.simd.lanes import WIDTH, Lanes, LanesType, as_lanes
-from nmsref.backends.cpu.simd.spans import address, emit_prefetch
+from nmsref.backends.cpu.simd.spans import Span, SpanType, address, emit_prefetch, part
 
 Outputs = tuple[np.ndarray, ...]
 Stored = Any
@@ -125,9 +125,18 @@ def read_last_lanes(values: Stored, start: int) -> Lanes:
     return _as_numbers(_padded(values, start, WIDTH))
 
 
-def lanes_past_boundary(values: Stored, index: int) -> int:
-    """How many items before this one the last aligned vector starts."""
-    return (values.ctypes.data // values.itemsize + index) % WIDTH
+def items_past_boundary(values: Stored, index: int, width: int) -> int:
+    """How many items before this one the last aligned vector of `width`, a power of two, starts."""
+    return (values.ctypes.data // values.itemsize + index) % width
+
+
+def stage_item(values: Stored, index: int, staging: Span, start: int, lane: int) -> None:
+    """Copy an item, as it is stored, to a lane of the vector of floats at `start`. `read_staged` converts all 16."""
+    staging[start + lane] = read(values, index)
+
+
+def read_staged(values: Stored, staging: Span, start: int) -> Lanes:
+    return part(staging, start, WIDTH).copy()
 
 
 def line_width(values: Stored) -> int:
@@ -254,11 +263,31 @@ def _read_last_lanes(context: Any, builder: Any, signature: Any, arguments: Any)
     return _numbers(context, builder, signature.args[0], _load_padded(context, builder, signature, arguments, WIDTH))
 
 
-@primitive(lanes_past_boundary, lambda *_: types.int64, StoredType, types.Integer)
-def _lanes_past_boundary(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+@primitive(items_past_boundary, lambda *_: types.int64, StoredType, types.Integer, types.Integer)
+def _items_past_boundary(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     first = builder.ptrtoint(builder.extract_value(arguments[0], 0), _INT64)
     item = builder.add(builder.udiv(first, _INT64(signature.args[0].item_bytes)), arguments[1])
-    return builder.and_(item, _INT64(WIDTH - 1))
+    return builder.and_(item, builder.sub(arguments[2], _INT64(1)))
+
+
+def _staged(context: Any, builder: Any, stored_type: StoredType, signature: Any, arguments: Any) -> Any:
+    """For the arguments `staging, start`: a pointer to the 16 items there."""
+    return builder.bitcast(address(context, builder, signature, arguments, WIDTH), stored_type.item.as_pointer())
+
+
+@primitive(stage_item, lambda *_: types.none, StoredType, types.Integer, SpanType, types.Integer, types.Integer)
+def _stage_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    item = builder.load(_pointer(context, builder, signature, arguments, 1), align=1)
+    items = _staged(context, builder, signature.args[0], types.none(*signature.args[2:]), arguments[2:])
+    builder.store(item, builder.gep(items, [arguments[4]]))
+    return context.get_dummy_value()
+
+
+@primitive(read_staged, lambda values, *_: LanesType(values.number), StoredType, SpanType, types.Integer)
+def _read_staged(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    items = _staged(context, builder, signature.args[0], types.none(*signature.args[1:]), arguments[1:])
+    vector = builder.bitcast(items, ir.VectorType(signature.args[0].item, WIDTH).as_pointer())
+    return _numbers(context, builder, signature.args[0], builder.load(vector, align=4))
 
 
 def _line_test(function: Any, load: Any) -> None:
