@@ -19,7 +19,7 @@ from nmsref.dispatch import Prepared
 from nmsref.errors import TimeLimitError
 from nmsref.heads.labels import NO_LABELS, Labels, append_labels, check_labels
 from nmsref.integrations import torch_stand_ins
-from nmsref.options import DEFAULTS, ConfThres, FilterOptions, PredictionOptions
+from nmsref.options import DEFAULTS, ConfThres, FilterOptions, PredictionOptions, by_name
 
 __all__ = ["batched_nms", "nms", "nms_rotated", "non_max_suppression", "soft_nms"]
 
@@ -131,21 +131,18 @@ def non_max_suppression(
         on the same device as `prediction`: float64 if that is, else float32. With `return_index`, a pair of that
         list and a list of int64 arrays.
     """
-    given = {
-        "conf_thres": conf_thres, "iou_thres": iou_thres, "classes": classes, "agnostic": agnostic,
-        "multi_label": multi_label, "max_det": max_det, **options,
-    }  # fmt: skip
+    by_position = conf_thres, iou_thres, classes, agnostic, multi_label, max_det
     if type(prediction) is not np.ndarray:
         if isinstance(prediction, (list, tuple)):
             prediction = arrays.prediction_in(prediction)
         if arrays.recorded(prediction):
-            given = {**given, "labels": labels, "time_limit": time_limit, "backend": backend}
+            given = {**by_name(by_position, options), "labels": labels, "time_limit": time_limit, "backend": backend}
             return torch_stand_ins().on_batch("non_max_suppression", prediction, given, return_index)
         prediction = arrays.accept(prediction)
 
+    prepared = dispatch.for_prediction(prediction, backend, by_position, options)
     if time_limit is not None:
-        return _detect_in_time(prediction, backend, given, labels, return_index, plain(time_limit))
-    prepared = dispatch.for_prediction(prediction, backend, given)
+        return _detect_in_time(prediction, prepared, labels, return_index, plain(time_limit))
     if labels is None or not len(labels):
         result = prepared.runner.tables(prediction, return_index)
     else:
@@ -179,10 +176,9 @@ def _detect_with_labels(prediction: Any, prepared: Prepared, labels: Labels, ret
 
 
 def _detect_in_time(
-    prediction: Any, backend: str, given: dict[str, Any], labels: Sequence[Any], return_index: bool, time_limit: float
+    prediction: Any, whole: Prepared, labels: Sequence[Any], return_index: bool, time_limit: float
 ) -> Any:
     """Rule 14: image by image, looking at the clock after each."""
-    whole = dispatch.for_prediction(prediction, backend, given)
     if not isinstance(time_limit, Real) or not time_limit >= 0:
         raise ValueError(f"time_limit must be 0 or more seconds, got {time_limit!r}")
     has_labels = labels is not None and len(labels)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 import threading
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from nmsref.errors import BackendError
 from nmsref.heads.head import Head
 from nmsref.heads.layouts import other_input_size
 from nmsref.heads.misread import Guard, check_shape
-from nmsref.options import Options, as_asked, complete, resolve
+from nmsref.options import Options, as_asked, by_name, complete, resolve
 
 MOST_PREPARED = 256
 """The entries of the cache. A call takes one or two for each shape of input."""
@@ -47,25 +47,28 @@ class Prepared(NamedTuple):
 
 
 @lru_cache(MOST_PREPARED, typed=True)
-def _slot(*key: Hashable) -> list[Prepared]:
+def _slot(*key: Hashable, **named: Hashable) -> list[Prepared]:
     """The same list for the same key. It is empty until a call has been prepared."""
     return []
 
 
-def for_prediction(prediction: Any, backend: str, given: dict[str, Any]) -> Prepared:
-    """For a call of `non_max_suppression` with the options `given`."""
-    signature, values = arrays.signature(prediction), tuple(given.values())
+def for_prediction(
+    prediction: Any, backend: str, by_position: tuple[Any, ...], keywords: Mapping[str, Any]
+) -> Prepared:
+    """For a call of `non_max_suppression` with these options."""
+    signature, key, named = arrays.signature(prediction), (backend, *by_position), keywords
     try:
-        slot = _slot(signature, backend, *given, *values)
+        slot = _slot(signature, *key, **named)
     except TypeError:  # A list or an array is among them.
-        values = tuple(map(_frozen, values))
-        slot = _slot(signature, plain(backend), *given, *values)
+        key, named = tuple(map(_frozen, key)), {name: _frozen(value) for name, value in keywords.items()}
+        slot = _slot(signature, *key, **named)
     if slot:
         return slot[0]
+    given = by_name(by_position, keywords)
     options = resolve(arrays.floats("prediction", prediction).shape, **given)
     layout_stated = given.get("layout") is not None or options.layout != Options().layout  # A profile may state it.
     prepared = _for_options(prediction, plain(backend), options, layout_stated)
-    if _cannot_change((backend, *values)):
+    if _cannot_change((*key, *named.values())):
         slot.append(prepared)
     return prepared
 
@@ -108,6 +111,8 @@ def _prepare(outputs: Sequence[Any], backend: str, task: Task) -> Prepared:
 
 def _frozen(value: Any) -> Hashable:
     """Plain numbers in a list, a dict or an array, as a tuple. Any other collection becomes `NotImplemented`."""
+    if type(value) in _UNCHANGING:
+        return value
     if type(value) is dict:
         return dict, _frozen(list(value)), _frozen(list(value.values()))
     if type(value) is np.ndarray and value.dtype.kind in "fiu":

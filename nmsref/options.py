@@ -208,6 +208,8 @@ DEFAULTS: dict[str, Any] = {name: Options._field_defaults[name] for name in ("co
 DEFAULTS |= {"layout": None, "profile": "default"}
 """Every option that a caller can give. Where the default is None, so may the value be."""
 
+_BY_POSITION = ("conf_thres", "iou_thres", *FilterOptions.__annotations__)
+
 _INCOMPATIBLE = [
     ("rotated", "overlap"),
     ("rotated", "merge"),
@@ -226,6 +228,11 @@ _NOT_WITH_A_HEAD = {
 }
 
 _NOT_FOR_FINISHED_ROWS = ("agnostic", "multi_label", "merge", "overlap", "soft", "class_groups")
+
+
+def by_name(by_position: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of `non_max_suppression` as one dictionary."""
+    return {**{name: by_position[place] for place, name in enumerate(_BY_POSITION)}, **keywords}
 
 
 def resolve(shape: tuple[int, ...], **given: Any) -> Options:

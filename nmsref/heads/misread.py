@@ -96,15 +96,17 @@ class Guard:
         self.has_head, self.stated = has_head, stated
         self.has_detected = False
         self._reading, self._level = reading, reading.levels[0]
-        self._first_score = self._level.objectness or self._level.scores
+        self._first_score = first = self._level.objectness or self._level.scores
         self._looks: list[Callable[[Guard, Sequence[Any], int, float, int], None]] = []
+        self._probe: tuple[int, tuple[int, ...], float, float] | None = None
+        """An output and an index in its images; and the raw numbers between which that one is odd."""
         if reading.finished or not reading.rows:  # Finished rows may be padded with anything.
             return
 
-        if not reading.logits:
-            self._looks.append(Guard._for_logits)
-        elif not stated:
-            self._looks.append(Guard._for_probabilities)
+        if not (reading.logits and stated):
+            odd_scores = (0.0, 1.0) if reading.logits else (-math.inf, -SCORE_SLACK)
+            low, high = (score / first.scale + first.zero_point for score in odd_scores)
+            self._probe = first.output, first.start[1:], low, high
         if reading.form is not BoxForm.CENTRE:
             return
         if reading.has_objectness and _is_anchor_free(reading.rows):
@@ -117,6 +119,10 @@ class Guard:
 
     def check(self, outputs: Sequence[Any], image: int, best_score: float, best_row: int) -> None:
         """Raise `MisreadError` if this image looks misread. With no detection, `best_row` is `NOTHING_KEPT`."""
+        if self._probe:
+            output, index, low, high = self._probe
+            if low <= arrays.item(outputs[output], (image, *index)) <= high:
+                self._check_range(outputs, image)
         for look in self._looks:
             look(self, outputs, image, best_score, best_row)
         if HIGHEST_SCORE < best_score < math.inf:
@@ -138,24 +144,20 @@ class Guard:
                 self.check(outputs, image, *bests[image])
             self.has_detected |= bests[image][1] != NOTHING_KEPT
 
-    def _for_logits(self, outputs: Sequence[Any], image: int, best_score: float, best_row: int) -> None:
-        if _first(outputs, image, self._first_score) < -SCORE_SLACK:
-            scores = _sample(outputs, image, self._level, self._first_score)
-            if np.mean(scores < -SCORE_SLACK) > 0.5:
-                cure = "give the Head" if self.has_head else "use a Postprocessor whose Head has"
-                refuse(
-                    f"most scores are below 0, down to {np.nanmin(scores):.4g}: if they are logits, {cure} "
-                    f"logits=True; or else check {'layout, scale and zero_point' if self.has_head else 'layout='}"
-                )
-
-    def _for_probabilities(self, outputs: Sequence[Any], image: int, best_score: float, best_row: int) -> None:
-        if 0 <= _first(outputs, image, self._first_score) <= 1:
-            scores = _sample(outputs, image, self._level, self._first_score)
+    def _check_range(self, outputs: Sequence[Any], image: int) -> None:
+        scores = _sample(outputs, image, self._level, self._first_score)
+        if self._reading.logits:
             if scores.min() >= 0 and 0 < scores.max() <= 1:
                 raise MisreadError(
                     "the scores are between 0 and 1, but those of maps are taken for logits: if the model applies the "
                     "sigmoid, give the Head logits=False; or else logits=True"
                 )
+        elif np.mean(scores < -SCORE_SLACK) > 0.5:
+            cure = "give the Head" if self.has_head else "use a Postprocessor whose Head has"
+            refuse(
+                f"most scores are below 0, down to {np.nanmin(scores):.4g}: if they are logits, {cure} "
+                f"logits=True; or else check {'layout, scale and zero_point' if self.has_head else 'layout='}"
+            )
 
     def _for_undecoded_boxes(self, outputs: Sequence[Any], image: int, best_score: float, best_row: int) -> None:
         box = self._level.box

@@ -12,28 +12,28 @@ import numpy as np
 from numba import types
 
 from nmsref.backends.cpu.jit import inline, stage
-from nmsref.backends.cpu.sieves import LINES_AT_ONCE, MARK_BITS
+from nmsref.backends.cpu.sieves import MARK_BITS, PLANES_AT_ONCE
 from nmsref.backends.cpu.simd.bitwise import bit_count, int64, lowest_bit
 from nmsref.backends.cpu.simd.lanes import WIDTH, bits, choose, lane, lane_numbers, largest, splat, store
 from nmsref.backends.cpu.simd.loops import steps
-from nmsref.backends.cpu.simd.spans import Span
+from nmsref.backends.cpu.simd.spans import Span, SpanType
 from nmsref.backends.cpu.simd.stored import (
     as_raw,
     holds_codes,
     items_past_boundary,
-    line_width,
     prefetch_line,
     read,
     read_lanes,
     size,
 )
-from nmsref.backends.cpu.sources import Source, Types, raw_floor, squash
+from nmsref.backends.cpu.sources import Source, Types, raw_floor, squash, value_at
 from nmsref.backends.overlap import larger
 
 NO_CLASS = -1
 """In place of the best class, if a score is NaN."""
 
 WORD_BITS = 64
+TURN_SHIFT = 32
 ROWS_AHEAD = 8
 HITS_AT_ONCE = 4
 """This many offers are written whether they are there or not. That is quicker than a branch that is hard to foresee."""
@@ -64,14 +64,14 @@ class Turns(NamedTuple):
 class Offers(NamedTuple):
     """There is room for every class of every row, and for `HITS_AT_ONCE` more."""
 
-    turns: Span
-    classes: Span
+    pairs: Span
+    """Each is `turn << TURN_SHIFT | class`."""
     notes: Span
     """Scratch space: `note_space` items."""
 
 
 def note_space(classes: int) -> int:
-    return (classes // LINES_AT_ONCE + 1) * (1 + WIDTH)
+    return (classes // PLANES_AT_ONCE + 1) * (1 + WIDTH)
 
 
 @inline
@@ -82,10 +82,10 @@ def _row_floor(source: Source, turns: Turns, turn: int) -> Any:
 @inline
 def _put_hits(offers: Offers, count: int, turn: int, first_class: int, hits: int) -> int:
     """Offer the class of each bit."""
-    end = count + bit_count(hits)
+    end, first = count + bit_count(hits), turn << TURN_SHIFT | first_class
     while True:
         for each in range(HITS_AT_ONCE):
-            offers.turns[count + each], offers.classes[count + each] = turn, first_class + lowest_bit(hits)
+            offers.pairs[count + each] = first + lowest_bit(hits)
             hits &= hits - 1
         count += HITS_AT_ONCE
         if not hits:
@@ -111,7 +111,7 @@ def _nearly(best: Any, source: Source, weight: Any, logits: bool) -> Any:
 def _best_by_the_rules(source: Source, row: int, weight: Any, logits: bool) -> int:
     start, best, winner = source.first + row * source.row_step, as_raw(-np.inf, source.values), 0
     for cls in steps(source.channels):
-        value = (read(source.values, start + cls * source.channel_step) - source.zero_point) * source.scale
+        value = value_at(source, start + cls * source.channel_step)
         score = as_raw(squash(value, logits), source.values) * weight
         if score != score:
             return NO_CLASS
@@ -128,7 +128,7 @@ def _put_best(
     best, cls, rival = leaders
     if rival >= _nearly(best, source, turns.weights[turn], turns.logits) and cls != NO_CLASS:
         cls = _best_by_the_rules(source, int64(turns.rows[turn]), turns.weights[turn], turns.logits)
-    offers.turns[count], offers.classes[count] = turn, cls
+    offers.pairs[count] = turn << TURN_SHIFT | cls
     return count + (cls != NO_CLASS)
 
 
@@ -147,7 +147,7 @@ def _best_of_row(source: Source, turns: Turns, turn: int, offers: Offers, count:
 def _all_of_row(source: Source, turns: Turns, turn: int, offers: Offers, count: int) -> int:
     start, least = source.first + turns.rows[turn] * source.row_step, _row_floor(source, turns, turn)
     for cls in steps(source.channels):
-        offers.turns[count], offers.classes[count] = turn, cls
+        offers.pairs[count] = turn << TURN_SHIFT | cls
         count += read(source.values, start + cls * source.channel_step) > least
     return count
 
@@ -166,27 +166,29 @@ def offer_each(source: Source, turns: Turns, offers: Offers) -> int:
 def offer_first_channel(source: Source, turns: Turns, offers: Offers) -> int:
     """For one class, and for finished rows."""
     for turn in steps(turns.count):
-        offers.turns[turn], offers.classes[turn] = turn, 0
+        offers.pairs[turn] = turn << TURN_SHIFT
     return turns.count
 
 
 @inline
-def _prefetch_ahead(source: Source, rows: Span, turn: int) -> None:
-    if turn + ROWS_AHEAD < len(rows):
-        start, width = source.first + rows[turn + ROWS_AHEAD] * source.row_step, line_width(source.values)
-        for channel in steps(0, source.channels + width - 1, width):
-            prefetch_line(source.values, start + channel)
+def _prefetch_ahead(source: Source, rows: Span, turn: int) -> int:
+    """Start loading the end of a later row -> its start, for the caller to load the rest."""
+    start = source.first + rows[turn + ROWS_AHEAD if turn + ROWS_AHEAD < len(rows) else turn] * source.row_step
+    prefetch_line(source.values, start + source.channels - WIDTH)
+    prefetch_line(source.values, start + source.channels - 1)
+    return start
 
 
 def offer_best_of_rows(source: Source, turns: Turns, offers: Offers) -> int:
     """A row's scores are neighbours, and fill a vector. The last vector overlaps the one before."""
     values, last, count = source.values, source.channels - WIDTH, 0
     for turn in steps(turns.count):
-        _prefetch_ahead(source, turns.rows, turn)
+        ahead = _prefetch_ahead(source, turns.rows, turn)
         start, weight = source.first + turns.rows[turn] * source.row_step, turns.weights[turn]
         top = ending = read_lanes(values, start + last)
         broken = top != top
         for block in steps(0, last, WIDTH):
+            prefetch_line(values, ahead + block)
             raws = read_lanes(values, start + block)
             top, broken = larger(raws, top), broken | (raws != raws)
         if bits(broken):
@@ -199,7 +201,7 @@ def offer_best_of_rows(source: Source, turns: Turns, offers: Offers) -> int:
             cls = block + lowest_bit(hits) if hits else cls
         if read(values, start + cls) != best or near == -np.inf:
             cls = _best_by_the_rules(source, int64(turns.rows[turn]), weight, turns.logits)
-        offers.turns[count], offers.classes[count] = turn, cls
+        offers.pairs[count] = turn << TURN_SHIFT | cls
         count += cls != NO_CLASS
     return count
 
@@ -209,15 +211,17 @@ def offer_all_of_rows(source: Source, turns: Turns, offers: Offers) -> int:
     values, last, count = source.values, source.channels - WIDTH, 0
     overlap = -last % WIDTH
     for turn in steps(turns.count):
-        _prefetch_ahead(source, turns.rows, turn)
+        ahead = _prefetch_ahead(source, turns.rows, turn)
         start, least = source.first + turns.rows[turn] * source.row_step, _row_floor(source, turns, turn)
         hits = base = 0
         for block in steps(0, last, WIDTH):
+            prefetch_line(values, ahead + block)
             hits |= bits(read_lanes(values, start + block) > least) << (block - base)
             if block - base == WORD_BITS - WIDTH:
                 count, hits, base = _put_hits(offers, count, turn, base, hits), 0, block + WIDTH
         hits |= bits(read_lanes(values, start + last) > least) >> overlap << (last + overlap - base)
-        count = _put_hits(offers, count, turn, base, hits)
+        if hits or not base:  # A few more classes than fill a word seldom have one.
+            count = _put_hits(offers, count, turn, base, hits)
     return count
 
 
@@ -241,9 +245,9 @@ def _window(source: Source, turns: Turns, turn: int) -> tuple[int, int, int]:
 @inline
 def _marked_planes(marks: int, plane: int, classes: int) -> int:
     """How many planes to read in the group that starts at `plane`."""
-    if not marks >> (plane // LINES_AT_ONCE % MARK_BITS) & 1:
+    if not marks >> (plane // PLANES_AT_ONCE % MARK_BITS) & 1:
         return 0
-    return LINES_AT_ONCE if plane + LINES_AT_ONCE < classes else classes - plane
+    return PLANES_AT_ONCE if plane + PLANES_AT_ONCE < classes else classes - plane
 
 
 def offer_best_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
@@ -253,7 +257,7 @@ def offer_best_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
         first_row, end, marks = _window(source, turns, turn)
         top = rivals = splat(as_raw(-np.inf, values))
         winners, broken = splat(np.int32(0)), top != top
-        for plane in steps(0, source.channels, LINES_AT_ONCE):
+        for plane in steps(0, source.channels, PLANES_AT_ONCE):
             for cls in steps(plane, plane + _marked_planes(marks, plane, source.channels)):
                 raws = read_lanes(values, source.first + first_row + cls * source.channel_step)
                 rivals, winners = choose(raws > top, top, rivals), choose(raws > top, cls, winners)
@@ -277,7 +281,7 @@ def offer_all_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
             floors = choose(lane_numbers(first_row) == turns.rows[each], _row_floor(source, turns, each), floors)
         # For each group that has a hit, note its first class, and for each row a bit for each class.
         noted = 0
-        for plane in steps(0, source.channels, LINES_AT_ONCE):
+        for plane in steps(0, source.channels, PLANES_AT_ONCE):
             words = splat(np.int32(0))
             for bit in steps(_marked_planes(marks, plane, source.channels)):
                 raws = read_lanes(values, source.first + first_row + (plane + bit) * source.channel_step)
@@ -300,7 +304,7 @@ def turns_type(of: Types) -> Any:
 
 
 def offers_type(of: Types) -> Any:
-    return types.NamedUniTuple(of.rows, len(Offers._fields), Offers)
+    return types.NamedTuple([SpanType(types.int64), of.rows], Offers)
 
 
 @cache

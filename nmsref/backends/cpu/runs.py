@@ -93,11 +93,11 @@ def _runs_of_level(
     fields = {"box": level.box, "objectness": level.objectness, "scores": level.scores, "extras": level.extras}
     placed = {name: place(field, outputs) for name, field in fields.items() if field}
     sieved, scored = placed.get("objectness", placed["scores"]), placed["scores"]
-    sieve, scorer = _sieve(sieved, reading.finished), scores.score_finished if reading.finished else scores.score_offers
+    sieve = _sieve(sieved, reading.finished)
     of_level = dict.fromkeys(fields, NO_FIELD) | {
         "sieve": sieves.link_sieve(sieve, sieved.encoding),
         "offer": offers.link_offer(_offer(scored, reading, options.multi_label), scored.encoding),
-        "score": scores.link_scorer(scorer, scored.encoding),
+        "score": scores.link_scorer(_scorer(reading), scored.encoding),
         "is_marked": sieve is sieves.sieve_planes and sieved is scored,
         "width": level.width,
         "stride": level.stride,
@@ -137,6 +137,12 @@ def _offer(scored: Placed, reading: Reading, multi_label: bool) -> Callable[...,
     if scored.channel_step == 1 and reading.class_count >= WIDTH:
         return offers.offer_all_of_rows if multi_label else offers.offer_best_of_rows
     return offers.offer_each
+
+
+def _scorer(reading: Reading) -> Callable[..., int]:
+    if reading.finished:
+        return scores.score_finished
+    return scores.score_logits if reading.logits else scores.score_values
 
 
 def _decoder(reading: Reading) -> Callable[..., int]:

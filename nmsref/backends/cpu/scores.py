@@ -8,15 +8,16 @@ import numpy as np
 from numba import types
 
 from nmsref.backends.cpu.jit import call, inline
-from nmsref.backends.cpu.offers import Offers, Turns, offers_type, turns_type
+from nmsref.backends.cpu.offers import TURN_SHIFT, Turns, turns_type
 from nmsref.backends.cpu.simd.bitwise import int64
 from nmsref.backends.cpu.simd.exponential import exp
 from nmsref.backends.cpu.simd.lanes import WIDTH, Lanes, converted, load, splat, store
 from nmsref.backends.cpu.simd.loops import steps
-from nmsref.backends.cpu.simd.spans import Span, cast
-from nmsref.backends.cpu.simd.stored import read
-from nmsref.backends.cpu.sources import Source, Types
+from nmsref.backends.cpu.simd.spans import Span, SpanType, cast
+from nmsref.backends.cpu.sources import Source, Types, value_at
+from nmsref.backends.overlap import larger
 
+CLASS_MASK = (1 << TURN_SHIFT) - 1
 BAD_CLASS = -1
 """In place of a count: a finished row names no class."""
 
@@ -55,34 +56,46 @@ def link_squash(precision: str) -> int:
 
 @inline
 def _value(source: Source, row: int, channel: int) -> Any:
-    raw = read(source.values, source.first + row * source.row_step + channel * source.channel_step)
-    return (raw - source.zero_point) * source.scale
+    return value_at(source, source.first + row * source.row_step + channel * source.channel_step)
 
 
-def score_offers(source: Source, turns: Turns, offers: Offers, offered: int, squash: int, found: Found) -> int:
-    """Write the candidates, and return how many they are. `squash` is the address of `squash_all`, for logits."""
-    if turns.logits:
-        for offer in steps(offered):
-            found.scores[offer] = _value(source, turns.rows[offers.turns[offer]], offers.classes[offer])
-        call(squash, 0, (found.scores, offered))
+@inline
+def _put(turns: Turns, pair: int, score: Any, found: Found, count: int) -> int:
+    turn, cls = pair >> TURN_SHIFT, pair & CLASS_MASK
+    weight = turns.weights[turn]
+    score *= weight
+    found.scores[count], found.classes[count], found.rows[count] = score, cls, turns.rows[turn]
+    return count + ((score > larger(found.thresholds[cls], turns.floor)) & (weight > found.least_weight))
+
+
+def score_values(source: Source, turns: Turns, pairs: Span, squash: int, found: Found) -> int:
+    """Write the candidates among the offers, and return how many they are."""
     count = 0
-    for offer in steps(offered):
-        turn, cls = offers.turns[offer], offers.classes[offer]
-        row, weight = turns.rows[turn], turns.weights[turn]
-        score = (found.scores[offer] if turns.logits else _value(source, row, cls)) * weight
-        found.scores[count], found.classes[count], found.rows[count] = score, cls, row
-        count += (score > turns.floor) & (score > found.thresholds[cls]) & (weight > found.least_weight)
+    for offer in steps(len(pairs)):
+        pair = pairs[offer]
+        count = _put(turns, pair, _value(source, turns.rows[pair >> TURN_SHIFT], pair & CLASS_MASK), found, count)
     return count
 
 
-def score_finished(source: Source, turns: Turns, offers: Offers, offered: int, squash: int, found: Found) -> int:
+def score_logits(source: Source, turns: Turns, pairs: Span, squash: int, found: Found) -> int:
+    """Likewise. `squash` is the address of `squash_all`."""
+    for offer in steps(len(pairs)):
+        found.scores[offer] = _value(source, turns.rows[pairs[offer] >> TURN_SHIFT], pairs[offer] & CLASS_MASK)
+    call(squash, 0, (found.scores, len(pairs)))
+    count = 0
+    for offer in steps(len(pairs)):
+        count = _put(turns, pairs[offer], found.scores[offer], found, count)
+    return count
+
+
+def score_finished(source: Source, turns: Turns, pairs: Span, squash: int, found: Found) -> int:
     """Likewise, where each row has a score and a class id; or `BAD_CLASS`."""
-    for turn in steps(offered):
+    for turn in steps(len(pairs)):
         found.scores[turn] = _value(source, turns.rows[turn], 0)
     if turns.logits:
-        call(squash, 0, (found.scores, offered))
+        call(squash, 0, (found.scores, len(pairs)))
     count = 0
-    for turn in steps(offered):
+    for turn in steps(len(pairs)):
         score, cls = found.scores[turn], _value(source, turns.rows[turn], 1)
         if score > turns.floor:
             if not (0 <= cls < len(found.thresholds) and cls == int64(cls)):
@@ -96,4 +109,4 @@ def score_finished(source: Source, turns: Turns, offers: Offers, offered: int, s
 def link_scorer(scorer: Callable[..., int], encoding: str) -> int:
     of = Types(encoding)
     found = types.NamedTuple([of.numbers, of.rows, of.rows, of.numbers, of.number], Found)
-    return of.link(scorer, of.source, turns_type(of), offers_type(of), of.integer, of.integer, found)
+    return of.link(scorer, of.source, turns_type(of), SpanType(types.int64), of.integer, found)

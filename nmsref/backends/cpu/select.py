@@ -11,11 +11,12 @@ from nmsref.backends.cpu.grid import box_at, put_box
 from nmsref.backends.cpu.jit import Kernel, call, expanded
 from nmsref.backends.cpu.offers import Offers, Turns
 from nmsref.backends.cpu.scores import BAD_CLASS, Found
+from nmsref.backends.cpu.sieves import Passed
 from nmsref.backends.cpu.simd.lanes import WIDTH
 from nmsref.backends.cpu.simd.loops import steps
-from nmsref.backends.cpu.simd.spans import Span, cast, copy, keep_alive, part, rest, span
+from nmsref.backends.cpu.simd.spans import Span, cast, copy, keep_alive, part, rest, retyped, span
 from nmsref.backends.cpu.simd.stored import Outputs
-from nmsref.backends.cpu.sources import Record, fetch_rows, open_field
+from nmsref.backends.cpu.sources import Record, open_field
 
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 """The candidates' boxes (n, 4), scores, classes and rows, in row then class order."""
@@ -63,36 +64,33 @@ def select(outputs: Outputs, runs: Any, image: int, thresholds: np.ndarray, sele
         last = stop if stop < run.first_row + run.rows else run.first_row + run.rows
         if first >= last or status != DONE:
             continue
-        size, most_offers = last - first, run.rows_at_once * run.offers_per_row + SLACK
-        scratch = np.empty(2 * size + 2 * most_offers + run.note_space, np.int32)
-        passed, marks = part(span(scratch), 0, size), part(span(scratch), size, size)
-        offered = rest(span(scratch), 2 * size)
-        offers = Offers(
-            part(offered, 0, most_offers), part(offered, most_offers, most_offers), rest(offered, 2 * most_offers)
-        )
-        weights = np.empty(run.rows_at_once + SLACK, thresholds.dtype)
+        size, most_offers = last - first + SLACK, run.rows_at_once * run.offers_per_row + SLACK
+        scratch = np.empty(most_offers + 2 * size + run.note_space, np.int64)
+        words = retyped(rest(span(scratch), most_offers), np.int32(0))
+        weights = part(retyped(rest(span(scratch), len(scratch) - size), cast(0, like)), 0, size)
+        passed = Passed(part(words, 0, size), part(words, size, size), weights)
+        offers = Offers(part(span(scratch), 0, most_offers), part(words, 2 * size, run.note_space))
 
         has_objectness = run.objectness.channels > 0
         source = open_field(outputs, run.objectness if has_objectness else run.scores, image)
-        sieving = source, run.logits, run.conf_thres if has_objectness else floor, first, last, passed, marks
-        passed = part(passed, 0, call(run.sieve, 0, sieving))
+        sieving = source, run.logits, run.conf_thres if has_objectness else floor, first, last, passed
+        passed_count = call(run.sieve, 0, sieving)
+        if has_objectness and run.logits:
+            call(run.squash, 0, (weights, passed_count))
+        for turn in steps(0 if has_objectness else passed_count):
+            weights[turn] = 1
         source = open_field(outputs, run.scores, image)
 
-        for turn in steps(0, len(passed), run.rows_at_once):
-            turn_count = run.rows_at_once if turn + run.rows_at_once < len(passed) else len(passed) - turn
-            if has_objectness:
-                fetch_rows(outputs, run.objectness, image, part(passed, turn, turn_count), span(weights))
-                if run.logits:
-                    call(run.squash, 0, (span(weights), turn_count))
-            for each in range(0 if has_objectness else turn_count):
-                span(weights)[each] = 1
-            own_marks = part(marks, turn, turn_count if run.is_marked else 0)
+        for turn in steps(0, passed_count, run.rows_at_once):
+            left = passed_count - turn
+            marks = part(passed.marks, turn, left if run.is_marked else 0)
+            own = run.rows_at_once if run.rows_at_once < left else left, part(passed.rows, turn, left), marks
             scoring = cast(floor, like), run.logits, run.offers_per_row > 1
-            turns = Turns(turn_count, rest(passed, turn), own_marks, span(weights), scoring[0], scoring[1], scoring[2])
+            turns = Turns(own[0], own[1], own[2], rest(weights, turn), scoring[0], scoring[1], scoring[2])
             offer_count = call(run.offer, 0, (source, turns, offers))
 
             if count + offer_count + SLACK > room:
-                room = 2 * (count + offer_count) + len(passed) - turn + SLACK
+                room = 2 * (count + offer_count) + 2 * left + SLACK
                 old = boxes, scores, classes, rows
                 boxes, scores = np.empty((room, 4), thresholds.dtype), np.empty(room, thresholds.dtype)
                 classes, rows = np.empty(room, np.int32), np.empty(room, np.int32)
@@ -105,14 +103,15 @@ def select(outputs: Outputs, runs: Any, image: int, thresholds: np.ndarray, sele
             found = Found(
                 rest(span(scores), count), rest(span(classes), count), rest(span(rows), count), like, least_weight
             )
-            more = call(run.score, 0, (source, turns, offers, offer_count, run.squash, found))
+            more = call(run.score, 0, (source, turns, part(offers.pairs, 0, offer_count), run.squash, found))
             if more == BAD_CLASS or count + more > most:
                 status = BAD_CLASS if more == BAD_CLASS else TOO_MANY
                 break
             if more:
-                _decode(outputs, run, image, found.rows, more, offers.turns, rest(span(boxes), 4 * count))
+                distinct = retyped(offers.pairs, np.int32(0))
+                _decode(outputs, run, image, found.rows, more, distinct, rest(span(boxes), 4 * count))
             count += more
-        keep_alive((scratch, weights))
+        keep_alive(scratch)
 
     count = count if status == DONE else 0
     return (boxes[:count], scores[:count], classes[:count], rows[:count]), status

@@ -106,6 +106,13 @@ def open_field(outputs: Outputs, field: Record, image: int) -> Source:
 
 
 @inline
+def value_at(source: Source, item: int) -> Any:
+    """Rule 22."""
+    raw = read(source.values, item)
+    return (raw - source.zero_point) * source.scale if holds_codes(source.values) else raw
+
+
+@inline
 def squash(value: Any, logits: bool) -> float:
     """In float64, not yet rounded."""
     return 1 / (1 + np.exp(-np.float64(value))) if logits else np.float64(value)
@@ -130,18 +137,16 @@ def raw_floor(floor: float, source: Source, logits: bool) -> Any:
 
 
 def fetch(source: Source, rows: Span, target: Span) -> int:
-    """Rule 22: write the values of these rows, one row after another."""
-    values, step, scale, zero_point = source.values, source.channel_step, source.scale, source.zero_point
-    for slot in steps(len(rows)):
+    """Write the values of these rows, one row after another."""
+    step = source.channel_step
+    for slot in steps(len(rows) if source.channels == BOX_COLUMNS else 0):
         start = source.first + rows[slot] * source.row_step
-        if source.channels == 1:
-            target[slot] = (read(values, start) - zero_point) * scale
-        elif source.channels == BOX_COLUMNS:
-            for channel in range(BOX_COLUMNS):
-                target[BOX_COLUMNS * slot + channel] = (read(values, start + channel * step) - zero_point) * scale
-        else:
-            for channel in steps(source.channels):
-                target[source.channels * slot + channel] = (read(values, start + channel * step) - zero_point) * scale
+        for channel in range(BOX_COLUMNS):
+            target[BOX_COLUMNS * slot + channel] = value_at(source, start + channel * step)
+    for slot in steps(0 if source.channels == BOX_COLUMNS else len(rows)):
+        start = source.first + rows[slot] * source.row_step
+        for channel in steps(source.channels):
+            target[source.channels * slot + channel] = value_at(source, start + channel * step)
     return 0
 
 

@@ -144,14 +144,14 @@ def line_width(values: Stored) -> int:
     return LINE_BYTES // values.itemsize if values.dtype.kind in "iu" else WIDTH
 
 
-def line_above(values: Stored, start: int, floor: Any) -> Lanes:
-    """Which items of a line are above `floor` or NaN. If they are integers, those at their largest may count too."""
-    return ~(_items(values, start, line_width(values)) <= floor)
+def line_under(values: Stored, start: int, floor: Any) -> Lanes:
+    """Which items of a line are at or under `floor`. NaN is not, and an integer at its largest may not be."""
+    return _items(values, start, line_width(values)) <= floor
 
 
-def last_line_above(values: Stored, start: int, floor: Any) -> Lanes:
-    """`line_above`, where the line may run past the end of the memory."""
-    return ~(_padded(values, start, line_width(values)) <= floor)
+def last_line_under(values: Stored, start: int, floor: Any) -> Lanes:
+    """`line_under`, where the line may run past the end of the memory."""
+    return _padded(values, start, line_width(values)) <= floor
 
 
 def size(values: Stored) -> int:
@@ -299,7 +299,7 @@ def _line_test(function: Any, load: Any) -> None:
         items = load(context, builder, signature, arguments, stored_type.line_width)
         if not stored_type.is_integer:
             floors = as_lanes(context, builder, floor, floor_type, LanesType(stored_type.number))
-            return builder.fcmp_unordered(">", _numbers(context, builder, stored_type, items), floors)
+            return builder.fcmp_ordered("<=", _numbers(context, builder, stored_type, items), floors)
 
         # `floor` is whole, but may be out of the type's range.
         least, codes = builder.fadd(floor, floor.type(1)), np.iinfo(stored_type.encoding)
@@ -307,11 +307,11 @@ def _line_test(function: Any, load: Any) -> None:
             least = builder.select(builder.fcmp_ordered(comparison, least, end), end, least)
         line = LanesType(getattr(types, stored_type.encoding), stored_type.line_width)
         leasts = as_lanes(context, builder, builder.fptosi(least, _INT32), types.int32, line)
-        return (builder.icmp_signed if codes.min else builder.icmp_unsigned)(">=", items, leasts)
+        return (builder.icmp_signed if codes.min else builder.icmp_unsigned)("<", items, leasts)
 
 
-_line_test(line_above, _load)
-_line_test(last_line_above, _load_padded)
+_line_test(line_under, _load)
+_line_test(last_line_under, _load_padded)
 
 
 @primitive(line_width, lambda _: types.int64, StoredType)
