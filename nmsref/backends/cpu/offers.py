@@ -13,8 +13,8 @@ from numba import types
 
 from nmsref.backends.cpu.jit import inline, stage
 from nmsref.backends.cpu.sieves import MARK_BITS, PLANES_AT_ONCE
-from nmsref.backends.cpu.simd.bitwise import bit_count, int64, lowest_bit
-from nmsref.backends.cpu.simd.lanes import WIDTH, bits, choose, lane, lane_numbers, largest, splat, store
+from nmsref.backends.cpu.simd.bitwise import bit_count, int64, low_bits, lowest_bit
+from nmsref.backends.cpu.simd.lanes import WIDTH, Lanes, bits, choose, lane, lane_numbers, largest, splat, store
 from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import Span, SpanType
 from nmsref.backends.cpu.simd.stored import (
@@ -33,6 +33,7 @@ NO_CLASS = -1
 """In place of the best class, if a score is NaN."""
 
 WORD_BITS = 64
+GROUPS_PER_WORD = WORD_BITS // PLANES_AT_ONCE
 TURN_SHIFT = 32
 ROWS_AHEAD = 8
 HITS_AT_ONCE = 4
@@ -71,7 +72,7 @@ class Offers(NamedTuple):
 
 
 def note_space(classes: int) -> int:
-    return (classes // PLANES_AT_ONCE + 1) * (1 + WIDTH)
+    return (classes // WORD_BITS + 1) * (1 + WIDTH)
 
 
 @inline
@@ -243,26 +244,44 @@ def _window(source: Source, turns: Turns, turn: int) -> tuple[int, int, int]:
 
 
 @inline
-def _marked_planes(marks: int, plane: int, classes: int) -> int:
-    """How many planes to read in the group that starts at `plane`."""
-    if not marks >> (plane // PLANES_AT_ONCE % MARK_BITS) & 1:
-        return 0
-    return PLANES_AT_ONCE if plane + PLANES_AT_ONCE < classes else classes - plane
+def _marked_groups(marks: int, first_class: int, classes: int) -> int:
+    """For a word's worth of classes: a bit for each group of planes to read."""
+    groups = (classes - first_class + PLANES_AT_ONCE - 1) // PLANES_AT_ONCE
+    return marks >> (first_class // PLANES_AT_ONCE % MARK_BITS) & low_bits(groups) & low_bits(GROUPS_PER_WORD)
+
+
+@inline
+def _next_group(groups: int, first_class: int, classes: int) -> tuple[int, int, int]:
+    """The first of `groups`, as the start and stop of its classes; and the groups that are left."""
+    start = first_class + PLANES_AT_ONCE * lowest_bit(groups)
+    return start, start + PLANES_AT_ONCE if start + PLANES_AT_ONCE < classes else classes, groups & (groups - 1)
+
+
+@inline
+def _read_plane(source: Source, turns: Turns, first_row: int, end: int, cls: int) -> Lanes:
+    """A window's scores of one class. Where every plane is read, the next window's start loading."""
+    plane = source.first + cls * source.channel_step
+    if not len(turns.marks) and end < len(turns.rows):
+        prefetch_line(source.values, plane + turns.rows[end])
+    return read_lanes(source.values, plane + first_row)
 
 
 def offer_best_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
     """Each class is a plane, in which rows are neighbours."""
-    values, count, turn = source.values, 0, 0
+    count = turn = 0
     while turn < turns.count:
         first_row, end, marks = _window(source, turns, turn)
-        top = rivals = splat(as_raw(-np.inf, values))
-        winners, broken = splat(np.int32(0)), top != top
-        for plane in steps(0, source.channels, PLANES_AT_ONCE):
-            for cls in steps(plane, plane + _marked_planes(marks, plane, source.channels)):
-                raws = read_lanes(values, source.first + first_row + cls * source.channel_step)
-                rivals, winners = choose(raws > top, top, rivals), choose(raws > top, cls, winners)
-                top, broken = larger(raws, top), broken | (raws != raws)
-        winners = choose(broken, NO_CLASS, winners)
+        top = rivals = splat(as_raw(-np.inf, source.values))
+        winners, whole = splat(np.int32(0)), top == top
+        for base in steps(0, source.channels, WORD_BITS):
+            groups = _marked_groups(marks, base, source.channels)
+            while groups:
+                start, stop, groups = _next_group(groups, base, source.channels)
+                for cls in steps(start, stop):
+                    raws = _read_plane(source, turns, first_row, end, cls)
+                    rivals, winners = choose(raws > top, top, rivals), choose(raws > top, cls, winners)
+                    top, whole = larger(raws, top), whole & (raws == raws)
+        winners = choose(whole, winners, splat(np.int32(NO_CLASS)))
         while turn < end:
             place = turns.rows[turn] - first_row
             # With no plane read, both are -inf, which counts as a tie.
@@ -273,28 +292,28 @@ def offer_best_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
 
 def offer_all_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
     """Likewise, and each class can be a candidate."""
-    values, notes, count, turn = source.values, offers.notes, 0, 0
+    notes, floors, count, turn = offers.notes, splat(raw_floor(turns.floor, source, turns.logits)), 0, 0
     while turn < turns.count:
         first_row, end, marks = _window(source, turns, turn)
-        floors = splat(as_raw(np.inf, values))
-        for each in steps(turn, end):
+        for each in steps(turn, turn if len(turns.marks) else end):  # Without marks, each has an objectness.
             floors = choose(lane_numbers(first_row) == turns.rows[each], _row_floor(source, turns, each), floors)
-        # For each group that has a hit, note its first class, and for each row a bit for each class.
+        # For each word of classes that has a hit, note its first class, and then each row's word.
         noted = 0
-        for plane in steps(0, source.channels, PLANES_AT_ONCE):
-            words = splat(np.int32(0))
-            for bit in steps(_marked_planes(marks, plane, source.channels)):
-                raws = read_lanes(values, source.first + first_row + (plane + bit) * source.channel_step)
-                words = choose(raws > floors, words | (1 << bit), words)
-            notes[noted] = plane
+        for base in steps(0, source.channels, WORD_BITS):
+            groups, words = _marked_groups(marks, base, source.channels), splat(int64(0))
+            while groups:
+                start, stop, groups = _next_group(groups, base, source.channels)
+                for cls in steps(start, stop):
+                    raws = _read_plane(source, turns, first_row, end, cls)
+                    words = choose(raws > floors, words | (int64(1) << (cls - base)), words)
+            notes[noted] = base
             store(notes, noted + 1, words)
             noted += 1 + WIDTH if bits(words != 0) else 0
         while turn < end:
             if not marks:
                 count = _all_of_row(source, turns, turn, offers, count)
             for note in steps(0, noted, 1 + WIDTH):
-                hits = int64(notes[note + 1 + turns.rows[turn] - first_row])
-                count = _put_hits(offers, count, turn, notes[note], hits)
+                count = _put_hits(offers, count, turn, notes[note], notes[note + 1 + turns.rows[turn] - first_row])
             turn += 1
     return count
 
@@ -303,11 +322,8 @@ def turns_type(of: Types) -> Any:
     return types.NamedTuple([of.integer, of.rows, of.rows, of.numbers, of.number, of.flag, of.flag], Turns)
 
 
-def offers_type(of: Types) -> Any:
-    return types.NamedTuple([SpanType(types.int64), of.rows], Offers)
-
-
 @cache
 def link_offer(offer: Callable[..., int], encoding: str) -> int:
     of = Types(encoding)
-    return of.link(offer, of.source, turns_type(of), offers_type(of))
+    offers = types.NamedUniTuple(SpanType(types.int64), len(Offers._fields), Offers)
+    return of.link(offer, of.source, turns_type(of), offers)

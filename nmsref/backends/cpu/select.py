@@ -65,11 +65,12 @@ def select(outputs: Outputs, runs: Any, image: int, thresholds: np.ndarray, sele
         if first >= last or status != DONE:
             continue
         size, most_offers = last - first + SLACK, run.rows_at_once * run.offers_per_row + SLACK
-        scratch = np.empty(most_offers + 2 * size + run.note_space, np.int64)
-        words = retyped(rest(span(scratch), most_offers), np.int32(0))
-        weights = part(retyped(rest(span(scratch), len(scratch) - size), cast(0, like)), 0, size)
+        lists = most_offers + run.note_space
+        scratch = np.empty(lists + 2 * size, np.int64)
+        offers = Offers(part(span(scratch), 0, most_offers), part(span(scratch), most_offers, run.note_space))
+        words = retyped(part(span(scratch), lists, size), np.int32(0))
+        weights = retyped(part(span(scratch), lists + size, size), cast(0, like))
         passed = Passed(part(words, 0, size), part(words, size, size), weights)
-        offers = Offers(part(span(scratch), 0, most_offers), part(words, 2 * size, run.note_space))
 
         has_objectness = run.objectness.channels > 0
         source = open_field(outputs, run.objectness if has_objectness else run.scores, image)

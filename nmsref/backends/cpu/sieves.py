@@ -28,9 +28,9 @@ from nmsref.backends.cpu.simd.stored import (
 )
 from nmsref.backends.cpu.sources import Source, Types, raw_floor, value_at
 
-PLANES_AT_ONCE = 16
+PLANES_AT_ONCE = 8
 """This many planes are read side by side. They are a group."""
-MARK_BITS = 31
+MARK_BITS = 32
 COLUMN_ROWS_AT_ONCE = 8
 
 
@@ -82,7 +82,7 @@ def sieve_planes(source: Source, logits: bool, floor: float, start: int, stop: i
         hits = noted[2 * line]
         while hits:
             row, hits = start + line * width + lowest_bit(hits), hits & (hits - 1)
-            passed.rows[count], passed.marks[count] = row, noted[2 * line + 1]
+            passed.rows[count], passed.marks[count] = row, np.int32(noted[2 * line + 1])
             if source.channels == 1:
                 passed.values[count] = value_at(source, source.first + row)
             count += 1
