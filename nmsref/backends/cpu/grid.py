@@ -16,6 +16,7 @@ from nmsref.backends.cpu.jit import inline, stage
 from nmsref.backends.cpu.rank import counting_sort
 from nmsref.backends.cpu.simd.bitwise import bit_length, bits_float, float_bits, int64
 from nmsref.backends.cpu.simd.lanes import WIDTH
+from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import Span, part
 
 LEVEL_BITS = 2
@@ -168,9 +169,9 @@ def find_runs(grid: Grid, box: tuple[Any, Any, Any, Any], group: int, threshold:
     edges = grid.edges
     cells = len(edges) - 2
     written, budget = 0, len(runs) - 4
-    for y_level in range(_level(grid.y, max(height * low, grid.y.smallest)), _level(grid.y, tallest) + 1):
+    for y_level in steps(_level(grid.y, max(height * low, grid.y.smallest)), _level(grid.y, tallest) + 1):
         top, bottom = _cells_in_reach(grid.y, y_level, y_centre, height, tallest, share)
-        for x_level in range(_level(grid.x, max(width * low, grid.x.smallest)), _level(grid.x, widest) + 1):
+        for x_level in steps(_level(grid.x, max(width * low, grid.x.smallest)), _level(grid.x, widest) + 1):
             if not grid.levels & _level_bit(x_level, y_level):
                 continue
             left, right = _cells_in_reach(grid.x, x_level, x_centre, width, widest, share)
@@ -178,7 +179,7 @@ def find_runs(grid: Grid, box: tuple[Any, Any, Any, Any], group: int, threshold:
             if budget < 0 or right - left >= cells // 2:
                 runs[0], runs[1] = 0, edges[cells]
                 return 2
-            for row in range(top, bottom + 1):
+            for row in steps(top, bottom + 1):
                 first = (_row_start(group, x_level, y_level, row) + left) & (cells - 1)
                 stop = first + right - left + 1
                 if stop > cells:  # The row wraps around the end of the cells.

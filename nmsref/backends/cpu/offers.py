@@ -238,6 +238,13 @@ def _window(source: Source, turns: Turns, turn: int) -> tuple[int, int, int]:
     while end < turns.count and turns.rows[end] < first_row + WIDTH:
         marks |= turns.marks[end] if len(turns.marks) else 0
         end += 1
+    if end + ROWS_AHEAD < len(turns.marks):  # The sieve has left the planes in a far cache.
+        later = (
+            turns.rows[end + ROWS_AHEAD]
+            + PLANES_AT_ONCE * lowest_bit(int64(turns.marks[end + ROWS_AHEAD])) * source.channel_step
+        )
+        for plane in range(PLANES_AT_ONCE):
+            prefetch_line(source.values, source.first + later + plane * source.channel_step)
     first = source.first + first_row
     fits = first >= 0 and first + (source.channels - 1) * source.channel_step + WIDTH <= size(source.values)
     return first_row, end, marks if fits else 0

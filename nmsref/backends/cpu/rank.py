@@ -11,6 +11,7 @@ import numpy as np
 from nmsref.backends.cpu.jit import inline, stage
 from nmsref.backends.cpu.simd.bitwise import bit_count, bit_length, float_bits, int64
 from nmsref.backends.cpu.simd.lanes import WIDTH, bits, load, splat, store
+from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import Span, cast, item_size, part, retyped
 
 INDEX_BITS = 31
@@ -50,13 +51,13 @@ def counting_sort(places: Span, edges: Span) -> None:
     """
     for each in range(len(edges)):
         edges[each] = 0
-    for index in range(len(places)):
+    for index in steps(len(places)):
         edges[places[index] + 2] += 1
     total = 0
     for each in range(len(edges)):
         total += edges[each]
         edges[each] = total
-    for index in range(len(places)):
+    for index in steps(len(places)):
         each = places[index] + 1
         place = edges[each]
         edges[each] = place + 1
@@ -89,15 +90,15 @@ def make_keys(scores: Span, keys: Span, scratch: Span) -> int:
         # Half of a float64 fits in a key. Sort on that, sort each tie on the other half, and keep the rank.
         sort_front(part(keys, 0, count), count, scratch)
         start = 0
-        for stop in range(1, count + 1):
+        for stop in steps(1, count + 1):
             if stop == count or keys[stop] >> INDEX_BITS != keys[start] >> INDEX_BITS:
                 if stop - start > 1:
-                    for place in range(start, stop):
+                    for place in steps(start, stop):
                         index = keys[place] & INDEX_MASK
                         keys[place] = (_falling(scores[index] + zero) & _HALF) << INDEX_BITS | index
                     sort_front(part(keys, start, stop - start), stop - start, scratch)
                 start = stop
-        for place in range(count):
+        for place in steps(count):
             keys[place] = place << INDEX_BITS | (keys[place] & INDEX_MASK)
     return count
 
@@ -133,7 +134,7 @@ def sort_front(keys: Span, needed: int, scratch: Span) -> None:
         for place in range(size):
             edges[((run[place] - lowest) >> shift) + 2] += 1
         total = 0
-        for bucket in range(2, buckets + 2):
+        for bucket in steps(2, buckets + 2):
             total += edges[bucket]
             edges[bucket] = total
         for place in range(size):
@@ -163,8 +164,8 @@ def sort_front(keys: Span, needed: int, scratch: Span) -> None:
             else:
                 pending[waiting] = (start + first) << 32 | (stop - first)
                 waiting += 1
-                for member in range(first, stop):
+                for member in steps(first, stop):
                     run[member] = spread[member]
                 place = stop
-        for rest in range(place, size):
+        for rest in steps(place, size):
             run[rest] = spread[rest]

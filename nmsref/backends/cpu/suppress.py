@@ -13,6 +13,7 @@ from nmsref.backends.cpu.jit import Kernel, inline, stage
 from nmsref.backends.cpu.rank import INDEX_MASK, key_space, make_keys, sort_front
 from nmsref.backends.cpu.simd.bitwise import int64
 from nmsref.backends.cpu.simd.lanes import WIDTH, choose, load, store
+from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import Span, cast, part, span
 from nmsref.backends.cpu.table import (
     DEAD,
@@ -61,12 +62,12 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
     if binned and cap >= count:  # Nothing ends early, so finish one class at a time, while it is in the cache.
         fill(table, room)
         stays = table.groups
-        for place in range(count):
+        for place in steps(count):
             group = stays[place] = room.table.groups[place]
             if group != DEAD:
                 stop = int64(room.edges[(group & (class_bins(count) - 1)) + 1])
                 _strike(room.table, place + 1, stop, box_at(room.table.boxes, place), group, limit)
-        for rank in range(count):
+        for rank in steps(count):
             keys[kept] = keys[rank]
             kept += stays[room.places[rank]] != DEAD
         return kept
@@ -75,7 +76,7 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
         if binned:
             fill(table, room)
             table = room.table
-        for rank in range(count):
+        for rank in steps(count):
             place = int64(room.places[rank]) if binned else rank
             group = table.groups[place]
             if group != DEAD:
@@ -90,7 +91,7 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
     least_iou = pruning(table, threshold)
     grid = place_by_cell(table, least_iou, room)
     fill(table, room)
-    for rank in range(count):
+    for rank in steps(count):
         place = int64(room.places[rank])
         group = room.table.groups[place]
         if group != DEAD:
@@ -99,7 +100,7 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
             if kept == cap:
                 break
             box = box_at(room.table.boxes, place)
-            for run in range(0, find_runs(grid, box, group, least_iou, room.runs), 2):
+            for run in steps(0, find_runs(grid, box, group, least_iou, room.runs), 2):
                 _strike(room.table, int64(room.runs[run]), int64(room.runs[run + 1]), box, group, limit)
     return kept
 
@@ -126,11 +127,11 @@ def suppress(
         members = part(keys, done - kept, kept + step)
         kept = _sweep(scene, members, threshold, cap, scratch) if threshold < 1 else min(len(members), cap)
         done += step
-        for back in range(1, kept + 1):
+        for back in steps(1, kept + 1):
             keys[done - back] = members[kept - back]
         step = max(done // 2, min(3 * (cap - kept) // (2 * kept), 8) * done)
 
     indices = np.empty(kept, np.int64)
-    for slot in range(kept):
+    for slot in steps(kept):
         span(indices)[slot] = arena[done - kept + slot] & INDEX_MASK  # This last use keeps the arena alive.
     return indices

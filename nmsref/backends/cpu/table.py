@@ -9,6 +9,7 @@ from nmsref.backends.cpu.jit import inline, stage
 from nmsref.backends.cpu.rank import INDEX_MASK, counting_sort, sort_space
 from nmsref.backends.cpu.simd.bitwise import int64
 from nmsref.backends.cpu.simd.lanes import WIDTH, Lanes, load, load_boxes, splat, store
+from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import Span, cast, item_size, part, prefetch, retyped
 from nmsref.backends.overlap import IOS, overlap
 
@@ -91,7 +92,7 @@ def ranked_table(scene: Scene, keys: Span, scratch: Span) -> tuple[Table, Room]:
     """The candidates that `keys` name, in that order, and the rest of the scratch space."""
     count = len(keys)
     table = _empty_table(scratch, count, scene)
-    for rank in range(count):
+    for rank in steps(count):
         index, ahead = keys[rank] & INDEX_MASK, keys[min(rank + AHEAD, count - 1)] & INDEX_MASK
         prefetch(scene.boxes, 4 * ahead)
         x1, y1, x2, y2 = box_at(scene.boxes, index)
@@ -112,7 +113,7 @@ def ranked_table(scene: Scene, keys: Span, scratch: Span) -> tuple[Table, Room]:
 @stage
 def fill(ranked: Table, room: Room) -> None:
     """Copy each box to its place in `room.table`."""
-    for rank in range(len(room.places)):
+    for rank in steps(len(room.places)):
         place, ahead = room.places[rank], room.places[min(rank + AHEAD, len(room.places) - 1)]
         prefetch(room.table.boxes, 4 * ahead)
         prefetch(room.table.groups, ahead)
@@ -127,7 +128,7 @@ def place_by_class(ranked: Table, room: Room) -> int:
     Group g is in bin `g % class_bins(count)`, and bin b ends at `room.edges[b + 1]`.
     """
     bins = class_bins(len(room.places))
-    for rank in range(len(room.places)):
+    for rank in steps(len(room.places)):
         room.places[rank] = ranked.groups[rank] & (bins - 1)
     counting_sort(room.places, part(room.edges, 0, bins + 2))
     pairs = 0
