@@ -12,6 +12,7 @@ import numpy as np
 
 from nmsref.backends.cpu.jit import call, inline
 from nmsref.backends.cpu.scores import sigmoid
+from nmsref.backends.cpu.simd.allocation import FLOAT32, FLOAT64, INT32, empty
 from nmsref.backends.cpu.simd.exponential import exp
 from nmsref.backends.cpu.simd.lanes import WIDTH, Lanes, converted, lane, load, load_boxes, splat, store, store_boxes
 from nmsref.backends.cpu.simd.loops import steps
@@ -22,8 +23,6 @@ from nmsref.backends.overlap import larger
 from nmsref.heads.reading import BoxForm
 
 CENTRE, SQUARED, OFFSETS = int(BoxForm.CENTRE), int(BoxForm.SQUARED), int(BoxForm.OFFSETS)
-SINGLE, DOUBLE, WHOLE = np.float32(0), np.float64(0), np.int32(0)
-"""Examples of types."""
 
 
 @inline
@@ -48,8 +47,8 @@ def decode_rows(outputs: Outputs, run: Record, image: int, rows: Span, count: in
 @inline
 def _cells(run: Record, rows: Lanes) -> tuple[Lanes, Lanes]:
     """Each row's x and y in its map, as float64."""
-    cells = converted(rows, DOUBLE) + (run.first_cell - run.first_row)
-    y = converted(converted(cells / run.width, WHOLE), DOUBLE)
+    cells = converted(rows, FLOAT64) + (run.first_cell - run.first_row)
+    y = converted(converted(cells / run.width, INT32), FLOAT64)
     return cells - y * run.width, y
 
 
@@ -63,7 +62,7 @@ def _fetch_lanes(outputs: Outputs, field: Record, image: int, rows: Span, first:
 @inline
 def _centre_and_size(run: Record, values: Span, axis: int, cells: Lanes) -> tuple[Lanes, Lanes]:
     """Along x (axis 0) or y, rounded."""
-    place, size = converted(load(values, axis * WIDTH), DOUBLE), converted(load(values, (2 + axis) * WIDTH), DOUBLE)
+    place, size = converted(load(values, axis * WIDTH), FLOAT64), converted(load(values, (2 + axis) * WIDTH), FLOAT64)
     anchor = run.stride if run.form == OFFSETS else run.anchor_height if axis else run.anchor_width
     if run.form != OFFSETS:
         k = 2.0 if run.form == SQUARED else run.xy_scale
@@ -73,7 +72,7 @@ def _centre_and_size(run: Record, values: Span, axis: int, cells: Lanes) -> tupl
         size = size * size
     else:
         size = exp(size)
-    return converted((place + cells) * run.stride, SINGLE), converted(size * anchor, SINGLE)
+    return converted((place + cells) * run.stride, FLOAT32), converted(size * anchor, FLOAT32)
 
 
 def decode_centres(outputs: Outputs, run: Record, image: int, rows: Span, count: int, boxes: Span) -> int:
@@ -99,10 +98,10 @@ def _distances(values: Span, bins: int, sides: Span) -> tuple[Lanes, Lanes, Lane
         top = load(values, first)
         for number in steps(1, bins):  # If a value is NaN, so is its side, whatever the largest is taken to be.
             top = larger(load(values, first + number * WIDTH), top)
-        largest = converted(top, DOUBLE)
-        total = moment = splat(DOUBLE)
+        largest = converted(top, FLOAT64)
+        total = moment = splat(FLOAT64)
         for number in steps(bins if bins > 1 else 0):
-            weight = exp(converted(load(values, first + number * WIDTH), DOUBLE) - largest)
+            weight = exp(converted(load(values, first + number * WIDTH), FLOAT64) - largest)
             total, moment = total + weight, moment + weight * number
         store(sides, side * WIDTH, moment / total if bins > 1 else largest)
     return load(sides, 0), load(sides, WIDTH), load(sides, 2 * WIDTH), load(sides, 3 * WIDTH)
@@ -111,12 +110,12 @@ def _distances(values: Span, bins: int, sides: Span) -> tuple[Lanes, Lanes, Lane
 @inline
 def _in_pixels(run: Record, box: tuple[Lanes, Lanes, Lanes, Lanes]) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     a, b, c, d = box[0] * run.stride, box[1] * run.stride, box[2] * run.stride, box[3] * run.stride
-    return converted(a, SINGLE), converted(b, SINGLE), converted(c, SINGLE), converted(d, SINGLE)
+    return converted(a, FLOAT32), converted(b, FLOAT32), converted(c, FLOAT32), converted(d, FLOAT32)
 
 
 def decode_sides(outputs: Outputs, run: Record, image: int, rows: Span, count: int, boxes: Span) -> int:
     """For the distances from a cell's centre to the sides."""
-    values, sides = np.empty(run.box.channels * WIDTH, np.float32), np.empty(4 * WIDTH, np.float64)
+    values, sides = empty(run.box.channels * WIDTH, FLOAT32), empty(4 * WIDTH, FLOAT64)
     for first in steps(0, count, WIDTH):
         _fetch_lanes(outputs, run.box, image, rows, first, count, span(values))
         left, top, right, bottom = _distances(span(values), run.box.channels // 4, span(sides))
@@ -134,7 +133,7 @@ def _angle(run: Record, value: Any) -> float:
 
 def decode_turned_sides(outputs: Outputs, run: Record, image: int, rows: Span, count: int, boxes: Span) -> int:
     """Likewise, along axes that are turned by the row's angle."""
-    values, sides = np.empty(run.box.channels * WIDTH, np.float32), np.empty(4 * WIDTH, np.float64)
+    values, sides = empty(run.box.channels * WIDTH, FLOAT32), empty(4 * WIDTH, FLOAT64)
     for first in steps(0, count, WIDTH):
         _fetch_lanes(outputs, run.box, image, rows, first, count, span(values))
         left, top, right, bottom = _distances(span(values), run.box.channels // 4, span(sides))

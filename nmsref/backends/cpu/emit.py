@@ -6,6 +6,7 @@ import numpy as np
 
 from nmsref.backends.cpu.grid import box_at, put_box
 from nmsref.backends.cpu.jit import Kernel, call
+from nmsref.backends.cpu.simd.allocation import INT64, empty, empty_table
 from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import cast, part, span
 from nmsref.backends.cpu.simd.stored import Outputs
@@ -25,7 +26,7 @@ def gather(
     rows: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The detections and their input rows."""
-    detections, kept_rows = np.empty((len(kept), 6 + nm), scores.dtype), np.empty(len(kept), np.int64)
+    detections, kept_rows = empty_table(len(kept), 6 + nm, cast(0, span(scores))), empty(len(kept), INT64)
     for slot in steps(len(kept)):
         index, output = span(kept)[slot], part(span(detections), slot * (6 + nm), 6 + nm)
         row = span(kept_rows)[slot] = span(rows)[index]

@@ -23,17 +23,20 @@ _UNCOMPILED: dict[int, Callable[..., Any]] = {}
 
 def stage(function: F) -> F:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return _without_literals(numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def inline(function: F) -> F:
     """Compile a function into the kernels that call it."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return _without_literals(numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
-def expanded(function: F) -> F:
-    """Paste a function into its one caller before typing it, so that a large body is compiled once, not twice."""
-    return numba.njit(inline="always", **_OPTIONS)(function)
+def _without_literals(dispatcher: Any) -> Any:
+    """Numba would compile it again for each constant that it is passed, and for a counter's first value."""
+    if not numba.config.DISABLE_JIT:
+        template = dispatcher.get_call_template
+        dispatcher.get_call_template = lambda given, named: template(tuple(map(types.unliteral, given)), named)
+    return dispatcher
 
 
 class Kernel(dict[Any, Callable[..., Any]]):
@@ -46,7 +49,6 @@ class Kernel(dict[Any, Callable[..., Any]]):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self.expanded = expanded(function)
 
     def __missing__(self, key: Any) -> Callable[..., Any]:
         if numba.config.DISABLE_JIT:

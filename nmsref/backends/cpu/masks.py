@@ -8,6 +8,7 @@ from numba import types
 
 from nmsref.backends.cpu.grid import box_at
 from nmsref.backends.cpu.jit import Kernel, call, inline, stage
+from nmsref.backends.cpu.simd.allocation import FLOAT32, INT32, empty
 from nmsref.backends.cpu.simd.bitwise import int64
 from nmsref.backends.cpu.simd.lanes import WIDTH, splat, store
 from nmsref.backends.cpu.simd.loops import steps
@@ -78,8 +79,8 @@ def _cells_under(axis: Axis, pixels: Stretch) -> Stretch:
 @stage
 def _widen(window: np.ndarray, lines: int, cells: Stretch, axis: Axis, pixels: Stretch) -> np.ndarray:
     """Resize each line of a window along x."""
-    result, width = np.empty(lines * pixels[1], np.float32), pixels[1]
-    sides, weights = np.empty(2 * width, np.int32), np.empty(width, np.float32)
+    result, width = empty(lines * pixels[1], FLOAT32), pixels[1]
+    sides, weights = empty(2 * width, INT32), empty(width, FLOAT32)
     for x in range(width):
         before, after, span(weights)[x] = _neighbours(axis, pixels[0] + x)
         span(sides)[2 * x], span(sides)[2 * x + 1] = before - cells[0], after - cells[0]
@@ -121,12 +122,12 @@ def paint(
         cell_xs, cell_ys = fine_xs, fine_ys
         if sampling.zoom > 1:
             cell_xs, cell_ys = _cells_under(sampling.zoom_x, fine_xs), _cells_under(sampling.zoom_y, fine_ys)
-        window = np.empty(cell_ys[1] * cell_xs[1] + WIDTH, np.float32)
+        window = empty(cell_ys[1] * cell_xs[1] + WIDTH, FLOAT32)
         call(weighing[0], 0, (source, part(detection, 6, columns - 6), weighing[1], cell_ys, cell_xs, span(window)))
 
         if sampling.zoom > 1:
             lines, width = _widen(window, cell_ys[1], cell_xs, sampling.zoom_x, fine_xs), fine_xs[1]
-            window = np.empty(fine_ys[1] * width, np.float32)
+            window = empty(fine_ys[1] * width, FLOAT32)
             for y in steps(fine_ys[1]):
                 above, up, below, down = _lines_around(lines, width, cell_ys, sampling.zoom_y, fine_ys[0] + y)
                 target = part(span(window), y * width, width)

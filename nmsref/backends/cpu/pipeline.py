@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from nmsref.backends.cpu.emit import gather
-from nmsref.backends.cpu.jit import Kernel, call
+from nmsref.backends.cpu.jit import Kernel, call, inline
 from nmsref.backends.cpu.select import Selection, select
+from nmsref.backends.cpu.simd.allocation import INT32, INT64, empty
 from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import span
 from nmsref.backends.cpu.simd.stored import Outputs
@@ -18,7 +19,7 @@ from nmsref.backends.cpu.table import Comparison
 Suppression = tuple[int, bool, Comparison, int, int]
 """The address of `suppress` (0 if it is not used), `agnostic`, how boxes are compared, `max_nms` and `max_det`."""
 
-_select, _gather = select.expanded, gather.expanded
+_select, _gather = inline(select.function), inline(gather.function)
 
 
 @Kernel
@@ -37,9 +38,9 @@ def detect(
     suppress, agnostic, comparison, max_nms, max_det = suppression
     groups = classes
     if agnostic or len(group_of_class):
-        groups = np.empty(0 if agnostic else len(classes), np.int32)
+        groups = empty(0 if agnostic else len(classes), INT32)
         for index in steps(len(groups)):
             span(groups)[index] = span(group_of_class)[span(classes)[index]]
-    kept = call(suppress, np.empty(0, np.int64), (boxes, scores, groups, comparison, max_nms, max_det))
+    kept = call(suppress, empty(0, INT64), (boxes, scores, groups, comparison, max_nms, max_det))
     detections, kept_rows = _gather(outputs, runs, image, nm, kept, boxes, scores, classes, rows)
     return detections, kept_rows, status

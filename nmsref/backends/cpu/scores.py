@@ -9,6 +9,7 @@ from numba import types
 
 from nmsref.backends.cpu.jit import call, inline
 from nmsref.backends.cpu.offers import TURN_SHIFT, Turns, turns_type
+from nmsref.backends.cpu.simd.allocation import FLOAT64
 from nmsref.backends.cpu.simd.bitwise import int64
 from nmsref.backends.cpu.simd.exponential import exp
 from nmsref.backends.cpu.simd.lanes import WIDTH, Lanes, converted, load, splat, store
@@ -37,14 +38,14 @@ class Found(NamedTuple):
 @inline
 def sigmoid(values: Lanes) -> Lanes:
     """On float64."""
-    return splat(np.float64(1)) / (exp(splat(np.float64(0)) - values) + 1)
+    return splat(np.float64(1)) / (exp(splat(FLOAT64) - values) + 1)
 
 
 def squash_all(values: Span, count: int) -> int:
     """Replace `count` logits by their scores. There is room for a vector more."""
     store(values, count, splat(cast(0, values)))  # Leftover bits could be subnormal numbers, which are slow.
     for block in steps(0, count, WIDTH):
-        store(values, block, converted(sigmoid(converted(load(values, block), np.float64(0))), cast(0, values)))
+        store(values, block, converted(sigmoid(converted(load(values, block), FLOAT64)), cast(0, values)))
     return 0
 
 

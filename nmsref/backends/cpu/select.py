@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from nmsref.backends.cpu.grid import box_at, put_box
-from nmsref.backends.cpu.jit import Kernel, call, expanded
+from nmsref.backends.cpu.jit import Kernel, call, inline
 from nmsref.backends.cpu.offers import Offers, Turns
 from nmsref.backends.cpu.scores import BAD_CLASS, Found
 from nmsref.backends.cpu.sieves import Passed
+from nmsref.backends.cpu.simd.allocation import INT32, INT64, empty, empty_table, front
 from nmsref.backends.cpu.simd.lanes import WIDTH
 from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import Span, cast, copy, keep_alive, part, rest, retyped, span
@@ -33,7 +34,7 @@ SLACK = 2 * WIDTH
 """The items past its end that a list may have written, or read, by whole vectors."""
 
 
-@expanded
+@inline
 def _decode(outputs: Outputs, run: Record, image: int, rows: Span, count: int, distinct: Span, boxes: Span) -> None:
     """The boxes of the candidates in the first `count` of `rows`. A row that has several is decoded once."""
     last = 0
@@ -53,9 +54,9 @@ def _decode(outputs: Outputs, run: Record, image: int, rows: Span, count: int, d
 def select(outputs: Outputs, runs: Any, image: int, thresholds: np.ndarray, selection: Selection) -> tuple[Arrays, int]:
     """The candidates, and how it ended. `thresholds` sets the precision."""
     (start, stop, floor, most), like = selection, span(thresholds)
-    room = count = 0
-    boxes, scores = np.empty((room, 4), thresholds.dtype), np.empty(room, thresholds.dtype)
-    classes = rows = np.empty(room, np.int32)
+    zero, room, count = cast(0, like), 0, 0
+    boxes, scores = empty_table(room, 4, zero), empty(room, zero)
+    classes = rows = empty(room, INT32)
     status = DONE
 
     for number in steps(len(runs)):
@@ -66,10 +67,10 @@ def select(outputs: Outputs, runs: Any, image: int, thresholds: np.ndarray, sele
             continue
         size, most_offers = last - first + SLACK, run.rows_at_once * run.offers_per_row + SLACK
         lists = most_offers + run.note_space
-        scratch = np.empty(lists + 2 * size, np.int64)
+        scratch = empty(lists + 2 * size, INT64)
         offers = Offers(part(span(scratch), 0, most_offers), part(span(scratch), most_offers, run.note_space))
-        words = retyped(part(span(scratch), lists, size), np.int32(0))
-        weights = retyped(part(span(scratch), lists + size, size), cast(0, like))
+        words = retyped(part(span(scratch), lists, size), INT32)
+        weights = retyped(part(span(scratch), lists + size, size), zero)
         passed = Passed(part(words, 0, size), part(words, size, size), weights)
 
         has_objectness = run.objectness.channels > 0
@@ -93,8 +94,8 @@ def select(outputs: Outputs, runs: Any, image: int, thresholds: np.ndarray, sele
             if count + offer_count + SLACK > room:
                 room = 2 * (count + offer_count) + 2 * left + SLACK
                 old = boxes, scores, classes, rows
-                boxes, scores = np.empty((room, 4), thresholds.dtype), np.empty(room, thresholds.dtype)
-                classes, rows = np.empty(room, np.int32), np.empty(room, np.int32)
+                boxes, scores = empty_table(room, 4, zero), empty(room, zero)
+                classes, rows = empty(room, INT32), empty(room, INT32)
                 copy(span(old[0]), span(boxes), 4 * count)
                 copy(span(old[1]), span(scores), count)
                 copy(span(old[2]), span(classes), count)
@@ -109,10 +110,10 @@ def select(outputs: Outputs, runs: Any, image: int, thresholds: np.ndarray, sele
                 status = BAD_CLASS if more == BAD_CLASS else TOO_MANY
                 break
             if more:
-                distinct = retyped(offers.pairs, np.int32(0))
+                distinct = retyped(offers.pairs, INT32)
                 _decode(outputs, run, image, found.rows, more, distinct, rest(span(boxes), 4 * count))
             count += more
         keep_alive(scratch)
 
     count = count if status == DONE else 0
-    return (boxes[:count], scores[:count], classes[:count], rows[:count]), status
+    return (front(boxes, count), front(scores, count), front(classes, count), front(rows, count)), status

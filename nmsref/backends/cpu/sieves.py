@@ -12,6 +12,7 @@ import numpy as np
 from numba import types
 
 from nmsref.backends.cpu.jit import inline
+from nmsref.backends.cpu.simd.allocation import INT64, empty
 from nmsref.backends.cpu.simd.bitwise import low_bits, lowest_bit
 from nmsref.backends.cpu.simd.lanes import bits
 from nmsref.backends.cpu.simd.loops import steps
@@ -64,7 +65,7 @@ def sieve_planes(source: Source, logits: bool, floor: float, start: int, stop: i
     if source.first + start < early or source.channel_step < 0:
         early = 0
     start, lines, whole_line = start - early, (stop - start + early + width - 1) // width, low_bits(width)
-    notes = np.empty(2 * lines, np.int64)
+    notes = empty(2 * lines, INT64)
     noted = span(notes)  # For each line: its rows that have passed, and its marks.
     for place in range(2 * lines):
         noted[place] = 0

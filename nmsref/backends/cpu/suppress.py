@@ -11,6 +11,7 @@ import numpy as np
 from nmsref.backends.cpu.grid import box_at, find_runs
 from nmsref.backends.cpu.jit import Kernel, inline, stage
 from nmsref.backends.cpu.rank import INDEX_MASK, key_space, make_keys, sort_front
+from nmsref.backends.cpu.simd.allocation import INT64, empty
 from nmsref.backends.cpu.simd.bitwise import int64
 from nmsref.backends.cpu.simd.lanes import WIDTH, choose, load, store
 from nmsref.backends.cpu.simd.loops import steps
@@ -112,9 +113,9 @@ def suppress(
     """The indices kept, best first. `classes` is int32 and not negative."""
     measure, threshold, offset = comparison
     scene = Scene(span(boxes), span(classes), offset, measure)
-    front, rest = key_space(len(scores)), work_space(len(scores), scene.boxes)
-    arena = np.empty(front + rest, np.int64)
-    keys, scratch = span(arena), part(span(arena), front, rest)
+    keys_room, scratch_room = key_space(len(scores)), work_space(len(scores), scene.boxes)
+    arena = empty(keys_room + scratch_room, INT64)
+    keys, scratch = span(arena), part(span(arena), keys_room, scratch_room)
     count = make_keys(span(scores), keys, scratch)
     limit = min(count, max_nms)
 
@@ -131,7 +132,7 @@ def suppress(
             keys[done - back] = members[kept - back]
         step = max(done // 2, min(3 * (cap - kept) // (2 * kept), 8) * done)
 
-    indices = np.empty(kept, np.int64)
+    indices = empty(kept, INT64)
     for slot in steps(kept):
         span(indices)[slot] = arena[done - kept + slot] & INDEX_MASK  # This last use keeps the arena alive.
     return indices

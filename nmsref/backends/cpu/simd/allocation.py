@@ -1,0 +1,55 @@
+"""Making and shortening arrays in a kernel. `np.empty` and slices would do, but each use takes long to compile."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.np.arrayobj import populate_array
+
+from nmsref.backends.cpu.jit import primitive
+
+INT32, INT64, FLOAT32, FLOAT64 = np.int32(0), np.int64(0), np.float32(0), np.float64(0)
+"""Examples of types."""
+
+_ALIGNMENT = 64
+
+
+def empty(count: int, example: Any) -> np.ndarray:
+    """Items of the type of `example`."""
+    return np.empty(count, np.asarray(example).dtype)
+
+
+def empty_table(rows: int, columns: int, example: Any) -> np.ndarray:
+    return np.empty((rows, columns), np.asarray(example).dtype)
+
+
+def front(array: np.ndarray, count: int) -> np.ndarray:
+    """Its first `count` items or rows. It has that many."""
+    return array[:count]
+
+
+def _filled_in(context: Any, builder: Any, array_type: Any, data: Any, shape: list[Any], memory: Any) -> Any:
+    array, item_bytes = context.make_array(array_type)(context, builder), shape[0].type(array_type.dtype.bitwidth // 8)
+    strides = [builder.mul(columns, item_bytes) for columns in shape[1:]] + [item_bytes]
+    populate_array(array, builder.bitcast(data, array.data.type), shape, strides, item_bytes, memory)
+    return array._getvalue()
+
+
+@primitive(empty, lambda _, example: types.Array(example, 1, "C"), types.Integer, types.Number)
+@primitive(empty_table, lambda _, __, example: types.Array(example, 2, "C"), types.Integer, types.Integer, types.Number)
+def _empty(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    shape = [context.cast(builder, *each, types.intp) for each in zip(arguments[:-1], signature.args, strict=False)]
+    size = shape[0].type(signature.return_type.dtype.bitwidth // 8)
+    for length in shape:
+        size = builder.mul(size, length)
+    memory = context.nrt.meminfo_alloc_aligned(builder, size, _ALIGNMENT)  # It raises MemoryError.
+    return _filled_in(context, builder, signature.return_type, context.nrt.meminfo_data(builder, memory), shape, memory)
+
+
+@primitive(front, lambda array, _: array, types.Array, types.Integer)
+def _front(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    shape = [arguments[1], *cgutils.unpack_tuple(builder, array.shape)[1:]]
+    context.nrt.incref(builder, signature.args[0], arguments[0])
+    return _filled_in(context, builder, signature.return_type, array.data, shape, array.meminfo)
