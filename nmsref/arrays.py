@@ -6,8 +6,8 @@ No framework is imported to recognise its arrays: whoever holds one has imported
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -194,12 +194,15 @@ def to_numpy(array: Any) -> np.ndarray:
 
 def on_host(array: Any) -> np.ndarray:
     """`array` in native byte order, and in its own type however narrow. A CPU tensor shares its memory."""
-    framework = kind(array)
+    array_type: type = type(array)
+    framework = _kind_of(array_type)
     if framework == "torch":
-        torch = sys.modules["torch"]
-        if array.dtype is torch.bfloat16:
-            return array.detach().view(torch.int16).numpy(force=True).view(BFLOAT16)
-        return array.numpy() if array.is_cpu and not array.requires_grad else array.numpy(force=True)
+        if array.dtype is sys.modules["torch"].bfloat16:
+            return array.detach().view(sys.modules["torch"].int16).numpy(force=True).view(BFLOAT16)
+        try:
+            return array.numpy()
+        except (TypeError, RuntimeError):  # It is on another device, or carries a gradient.
+            return array.numpy(force=True)
     if framework == "cupy":
         return array.get()
     return np.asarray(array) if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
@@ -232,6 +235,19 @@ def like(result: Any, original: Any) -> Any:
             return sys.modules["cupy"].asarray(result)
     tensor = sys.modules["torch"].from_numpy(result)
     return tensor if original.is_cpu else tensor.to(original.device)
+
+
+def converter_to(original: Any) -> Callable[[np.ndarray], Any]:
+    """`like` for NumPy results, prepared once. It does not keep `original` alive."""
+    framework = kind(original)
+    if framework == "numpy":
+        return np.asarray
+    if framework == "torch" and original.is_cpu:
+        return sys.modules["torch"].from_numpy
+    if framework == "torch":
+        return partial(sys.modules["torch"].as_tensor, device=original.device)
+    with original.device:
+        return partial(like, original=sys.modules["cupy"].empty(0))
 
 
 def concatenate(first: Any, second: np.ndarray, axis: int) -> Any:

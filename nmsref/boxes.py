@@ -46,10 +46,9 @@ def nms(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto",
         and type(iou_threshold) is float
         and 0.0 <= iou_threshold <= 1.0
         and backend == "auto"
-        and type(overlap) is str
-        and overlap in OVERLAPS
+        and overlap == "iou"
     ):
-        return backends.load("numba").nms(boxes, scores, iou_threshold, None, overlap)  # type: ignore[call-arg]
+        return backends.load("numba").usual_nms(boxes, scores, iou_threshold)  # type: ignore[attr-defined]
     if arrays.recorded(boxes, scores):
         return torch_stand_ins().on_boxes(
             "nms", [boxes, scores], iou_threshold=iou_threshold, backend=backend, overlap=overlap

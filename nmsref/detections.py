@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
-
-from nmsref import arrays
 
 Array = TypeVar("Array")
 
@@ -33,8 +31,6 @@ class Detections(Generic[Array]):
     def __len__(self) -> int:
         return len(cast(Sized, self.scores))
 
-    def like(self, array: Any) -> Detections:
-        """The same in the framework, and on the device, of `array`."""
-        return Detections(
-            **{name: arrays.like(field, array) for name, field in vars(self).items() if field is not None}
-        )
+    def converted(self, convert: Callable[[Array], Any]) -> Detections[Any]:
+        """With `convert` applied to each array, as in `found.converted(torch.Tensor.cpu)`."""
+        return Detections(*[None if field is None else convert(field) for field in vars(self).values()])

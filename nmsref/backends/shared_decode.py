@@ -42,7 +42,7 @@ class SharedRunner:
             frame = frame_of(frames, number)
             found = restore.restore(found, reading, frame)
             detections = restore.as_detections(found, rows, reading, self._masks(outputs, number, found, frame))
-            results.append(detections.like(outputs[0]))
+            results.append(detections.converted(arrays.converter_to(outputs[0])))
         return results
 
     def padded(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> tuple[Any, Any]:

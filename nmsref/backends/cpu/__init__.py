@@ -15,16 +15,19 @@ from typing import Any
 import numpy as np
 
 from nmsref import arrays
-from nmsref.backends.base import Backend, Batch, Runner, Task
+from nmsref.backends.base import Backend, Batch, Runner, Task, round_down
 from nmsref.backends.cpu.groups import as_groups
-from nmsref.backends.cpu.plan import NO_CAP, comparison_for
+from nmsref.backends.cpu.plan import NO_CAP, comparison_for, link_suppress
 from nmsref.backends.cpu.rank import INDEX_MASK
 from nmsref.backends.cpu.rotated import suppress_rotated
 from nmsref.backends.cpu.runner import NumbaRunner
 from nmsref.backends.cpu.soft import soften
 from nmsref.backends.cpu.suppress import suppress
+from nmsref.backends.cpu.usual import suppress_usual
 from nmsref.errors import BackendError
 from nmsref.options import FEATURES, Options
+
+_FLOAT32 = np.dtype(np.float32)
 
 
 class NumbaBackend(Backend):
@@ -44,6 +47,13 @@ class NumbaBackend(Backend):
         if any(is_double) and (not all(is_double) or reading.logits or reading.prototypes):
             return super().prepare(outputs, task)
         return NumbaRunner(outputs, task)
+
+    def usual_nms(self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float) -> np.ndarray:
+        """`nms`, for float32 in both and no classes."""
+        count = len(scores)
+        if boxes.strides != (16, 4) or scores.strides != (4,) or count > INDEX_MASK:
+            return self.nms(boxes, scores, iou_thres, None)
+        return suppress_usual[None]((boxes, scores), count, round_down(iou_thres), link_suppress(_FLOAT32))
 
     def nms(
         self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float, classes: np.ndarray | None, overlap: str = "iou"

@@ -15,12 +15,19 @@ import numpy as np
 from nmsref.backends.cpu.jit import inline, stage
 from nmsref.backends.cpu.rank import counting_sort
 from nmsref.backends.cpu.simd.bitwise import bit_length, bits_float, float_bits, int64
-from nmsref.backends.cpu.simd.lanes import WIDTH
+from nmsref.backends.cpu.simd.lanes import WIDTH, choose, largest, load_boxes, splat
 from nmsref.backends.cpu.simd.loops import steps
-from nmsref.backends.cpu.simd.spans import Span, part
+from nmsref.backends.cpu.simd.spans import Span, cast, part
+from nmsref.backends.overlap import larger, smaller
 
 LEVEL_BITS = 2
 """A size level spans 2**2 binary exponents."""
+
+CELLS_ACROSS, CELLS_DOWN = 0.8, 0.17
+"""Found by timing. A query spans one or two rows, each a run of its own, and a few cells in each, which cost little."""
+SAMPLED_BOXES = 48
+SPARE_BITS = 8
+"""Dropping so many bits of each leaves room for the sum of the sample."""
 
 _FAR = 2.0**52
 MIX = 0x2545F4914F6CDD1D
@@ -34,7 +41,7 @@ class Axis(NamedTuple):
     smallest: float
     largest: float
     density: float
-    """Cells per the size of a mid-level box."""
+    """Cells per the power of two in the middle of a level."""
 
 
 class Grid(NamedTuple):
@@ -42,6 +49,8 @@ class Grid(NamedTuple):
     y: Axis
     levels: int
     """One bit for each pair of size levels, modulo 8, that some box has."""
+    limits: tuple[float, float, float]
+    """For the threshold: see `_limits`."""
     edges: Span
     """Cell c is the table from `edges[c]` to `edges[c + 1]`. The last cell holds the boxes that overlap nothing."""
 
@@ -106,26 +115,64 @@ def _centre(low: Any, high: Any) -> float:
     return np.float64(low) * 0.5 + np.float64(high) * 0.5
 
 
+@inline
+def _extreme_sizes(boxes: Span, count: int) -> tuple[float, float, float, float]:
+    """The least and the greatest width, then height, among solid boxes. Empty boxes pad the last vector."""
+    widest = tallest = splat(cast(0, boxes))
+    narrowest = lowest = splat(cast(np.inf, boxes))
+    for block in steps(0, count, WIDTH):
+        x1, y1, x2, y2 = load_boxes(boxes, 4 * block)
+        width, height = x2 - x1, y2 - y1
+        solid = _solid(width, height)
+        widest, tallest = choose(solid, larger(width, widest), widest), choose(solid, larger(height, tallest), tallest)
+        narrowest = choose(solid, smaller(width, narrowest), narrowest)
+        lowest = choose(solid, smaller(height, lowest), lowest)
+    least_width, least_height = -largest(narrowest * -1), -largest(lowest * -1)
+    return np.float64(least_width), np.float64(largest(widest)), np.float64(least_height), np.float64(largest(tallest))
+
+
+@inline
+def _typical_sizes(boxes: Span, count: int) -> tuple[float, float]:
+    """About the geometric mean of the widths, and of the heights, in a sample of the solid boxes."""
+    sampled = x_sum = y_sum = 0  # The bits of positive floats add up as their logarithms do.
+    for index in steps(0, count, count // SAMPLED_BOXES + 1):
+        x1, y1, x2, y2 = box_at(boxes, index)
+        if _solid(x2 - x1, y2 - y1):
+            sampled += 1
+            x_sum += float_bits(np.float64(x2 - x1)) >> SPARE_BITS
+            y_sum += float_bits(np.float64(y2 - y1)) >> SPARE_BITS
+    if not sampled:
+        return 0.0, 0.0
+    return bits_float(x_sum // sampled << SPARE_BITS), bits_float(y_sum // sampled << SPARE_BITS)
+
+
+@inline
+def _axis(typical: float, smallest: float, largest: float, cells_per_box: float) -> Axis:
+    """A typical box is mid-level, and spans this many cells. Any typical size gives a right result."""
+    typical = typical if typical > 0 else smallest
+    exponent = float_bits(typical * np.sqrt(2.0)) >> 52
+    # Cells are scaled to the nearest power of two, and the density makes up the rest.
+    rest = bits_float(exponent << 52) / typical
+    density = cells_per_box * (rest if 0.5 < rest < 2 else 1.0)
+    return Axis(exponent - (1 << LEVEL_BITS) // 2, smallest, largest, density)
+
+
+@inline
+def _limits(threshold: float) -> tuple[float, float, float]:
+    """For a pair over `threshold`: the least and greatest ratio of sizes; and the most that centres differ, by size."""
+    low = threshold * (1 - 2.0**-16) - 2.0**-40  # A computed IoU is within a few roundings of the true one.
+    low = low if low > 0 else 0.0
+    return low, np.float64(1) / low, (1 - low) / (1 + low) * (0.5 + 2.0**-16)
+
+
 @stage
 def build(boxes: Span, groups: Span, threshold: float, places: Span, edges: Span) -> Grid:
     """Index the first `len(places)` boxes: box i belongs at `places[i]` of the table that the grid describes."""
     count, cells = len(places), len(edges) - 3
-
-    # Positive floats order as their bits do, and their bits add up as their logarithms do.
-    solid = x_sum = y_sum = x_high = y_high = 0
-    x_low = y_low = float_bits(np.inf)
-    for index in range(count):
-        x1, y1, x2, y2 = box_at(boxes, index)
-        usable = -int64(_solid(x2 - x1, y2 - y1))
-        width, height = float_bits(np.float64(x2 - x1)) & usable, float_bits(np.float64(y2 - y1)) & usable
-        solid -= usable
-        x_sum, x_high, x_low = x_sum + (width >> 44), max(x_high, width), min(x_low, width if usable else x_low)
-        y_sum, y_high, y_low = y_sum + (height >> 44), max(y_high, height), min(y_low, height if usable else y_low)
-    # A query spans about two rows, each a run of its own, and a few cells in each, which cost nothing.
+    narrowest, widest, lowest, tallest = _extreme_sizes(boxes, count)
+    width, height = _typical_sizes(boxes, count)
     density = (1 + threshold) / (1.2 - threshold)
-    centring = 128 - (128 << LEVEL_BITS)
-    x = Axis((x_sum // max(solid, 1) + centring) >> 8, bits_float(x_low), bits_float(x_high), density)
-    y = Axis((y_sum // max(solid, 1) + centring) >> 8, bits_float(y_low), bits_float(y_high), density / 3)
+    x, y = _axis(width, narrowest, widest, density * CELLS_ACROSS), _axis(height, lowest, tallest, density * CELLS_DOWN)
 
     levels = int64(0)
     for index in range(count):
@@ -138,7 +185,7 @@ def build(boxes: Span, groups: Span, threshold: float, places: Span, edges: Span
         levels |= _level_bit(x_level, y_level) & usable
 
     counting_sort(places, edges)
-    return Grid(x, y, levels, part(edges, 0, cells + 2))
+    return Grid(x, y, levels, _limits(threshold), part(edges, 0, cells + 2))
 
 
 @inline
@@ -151,8 +198,8 @@ def _cells_in_reach(
 
 
 @inline
-def find_runs(grid: Grid, box: tuple[Any, Any, Any, Any], group: int, threshold: float, runs: Span) -> int:
-    """Write `start, stop` pairs that cover all that `box` may overlap above `threshold`; return the items written.
+def find_runs(grid: Grid, box: tuple[Any, Any, Any, Any], group: int, runs: Span) -> int:
+    """Write `start, stop` pairs that cover all that `box` may overlap above the threshold; return the items written.
 
     Runs may repeat boxes, and may hold boxes of other groups.
     """
@@ -160,10 +207,8 @@ def find_runs(grid: Grid, box: tuple[Any, Any, Any, Any], group: int, threshold:
     if not _solid(x2 - x1, y2 - y1):
         return 0
     width, height = np.float64(x2 - x1), np.float64(y2 - y1)
-    # A computed IoU is within a few roundings of the true one, unless the areas are close to underflow.
-    low = max(threshold * (1 - 2.0**-16) - 2.0**-40, 0.0) if width * height > 2.0**-100 else 0.0
-    share = (1 - low) / (1 + low) * (0.5 + 2.0**-16)
-    widest, tallest = min(width / low, grid.x.largest), min(height / low, grid.y.largest)
+    low, high, share = grid.limits if width * height > 2.0**-100 else _limits(0.0)  # Near underflow, no IoU is sure.
+    widest, tallest = min(width * high, grid.x.largest), min(height * high, grid.y.largest)
     x_centre, y_centre = _centre(x1, x2), _centre(y1, y2)
 
     edges = grid.edges

@@ -63,7 +63,7 @@ def overlapped(index: Index, candidate: int, box: tuple[Any, Any, Any, Any], gro
     """As `neighbours`, for a candidate that need not be in the index. If it is, it may be listed too."""
     table, count = index.table, 0
     limit = cast(index.threshold, table.boxes)
-    for run in range(0, find_runs(index.grid, box, group, pruning(table, index.threshold), index.runs), 2):
+    for run in range(0, find_runs(index.grid, box, group, index.runs), 2):
         block = int64(index.runs[run])
         while block < index.runs[run + 1]:
             hits = bits(overlapping(table, block, box, group, limit))

@@ -10,7 +10,7 @@ import numpy as np
 from nmsref.backends.cpu.emit import gather
 from nmsref.backends.cpu.jit import Kernel, call, inline
 from nmsref.backends.cpu.select import Selection, select
-from nmsref.backends.cpu.simd.allocation import INT32, INT64, empty
+from nmsref.backends.cpu.simd.allocation import INT32, INT64, borrowed, empty
 from nmsref.backends.cpu.simd.loops import steps
 from nmsref.backends.cpu.simd.spans import span
 from nmsref.backends.cpu.simd.stored import Outputs
@@ -41,6 +41,6 @@ def detect(
         groups = empty(0 if agnostic else len(classes), INT32)
         for index in steps(len(groups)):
             span(groups)[index] = span(group_of_class)[span(classes)[index]]
-    kept = call(suppress, empty(0, INT64), (boxes, scores, groups, comparison, max_nms, max_det))
+    kept = call(suppress, borrowed(outputs, 0, 0, INT64), (boxes, scores, groups, comparison, max_nms, max_det))
     detections, kept_rows = _gather(outputs, runs, image, nm, kept, boxes, scores, classes, rows)
     return detections, kept_rows, status

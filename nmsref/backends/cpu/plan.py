@@ -82,12 +82,12 @@ def _suppression(options: Options, dtype: np.dtype) -> Suppression:
         options.overlap, options.iou_thres, dtype, 0 if options.agnostic else options.class_offset
     )
     max_nms, max_det = (NO_CAP if cap is None else min(cap, NO_CAP) for cap in (options.max_nms, options.max_det))
-    address = 0 if options.rotated or options.soft else _link_suppress(dtype)
+    address = 0 if options.rotated or options.soft else link_suppress(dtype)
     return address, options.agnostic, comparison, max_nms, max_det
 
 
 @cache
-def _link_suppress(dtype: np.dtype) -> int:
+def link_suppress(dtype: np.dtype) -> int:
     boxes, scores, comparison = np.empty((0, 4), dtype), np.empty(0, dtype), comparison_for("iou", 0.5, dtype)
     return suppress.link((dtype, dtype), boxes, scores, NO_CLASSES, comparison, NO_CAP, NO_CAP)
 

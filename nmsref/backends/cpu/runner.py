@@ -40,7 +40,12 @@ class NumbaRunner:
 
     def __init__(self, given: Sequence[Any], task: Task) -> None:
         self._task, self._guard, self._images = task, task.guard, task.reading.images
-        self._is_ready = all(type(output) is np.ndarray and _is_readable(output) for output in given)
+        self._is_numpy = arrays.kind(given[0]) == "numpy"
+        self._needs_copy = not all(_has_whole_strides(output) for output in given)
+        self._is_ready = (
+            all(type(each) is np.ndarray and each.dtype.isnative for each in given) and not self._needs_copy
+        )
+        self._deliver = arrays.converter_to(given[0])
         outputs = self._readable(given)
         self._plan = plan = plan_for(outputs, task.reading, task.options)
         self._labelled: Plan | None = None
@@ -63,8 +68,8 @@ class NumbaRunner:
             results = spread(partial(self._find_with_labels, outputs, labels), range(self._images), self._threads)
         else:
             results = self._find_all(outputs)
-        kept_rows = [arrays.like(rows, prediction) for _, rows in results] if return_index else []
-        return [arrays.like(detections, prediction) for detections, _ in results], kept_rows
+        kept_rows = [self._deliver(rows) for _, rows in results] if return_index else []
+        return [self._deliver(detections) for detections, _ in results], kept_rows
 
     def detect(self, given: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]:
         outputs, reading, results = self._readable(given), self._task.reading, []
@@ -73,7 +78,7 @@ class NumbaRunner:
             self._restore(detections, frame)
             painted = self._masks(outputs, image, detections, frame) if reading.prototypes else None
             results.append(as_detections(detections, rows, reading, painted))
-        return results if self._is_ready else [found.like(given[0]) for found in results]
+        return results if self._is_numpy else [found.converted(self._deliver) for found in results]
 
     def padded(self, given: Sequence[Any], frames: tuple[Frame, ...]) -> tuple[Any, Any]:
         assert self._task.options.max_det is not None
@@ -81,13 +86,13 @@ class NumbaRunner:
         for image, detections in enumerate(tables):
             self._restore(detections, frame_of(frames, image))
         padded, counts = as_padded(tables, self._task.reading, self._task.options.max_det, self._plan.dtype.type)
-        return arrays.like(padded, given[0]), arrays.like(counts, given[0])
+        return self._deliver(padded), self._deliver(counts)
 
     def _readable(self, given: Sequence[Any]) -> Outputs:
         if self._is_ready:
             return tuple(given)
         outputs = map(arrays.on_host, given)
-        return tuple(output if _is_readable(output) else output.copy() for output in outputs)
+        return tuple(map(np.copy, outputs) if self._needs_copy else outputs)
 
     def _find_all(self, outputs: Outputs) -> list[Result]:
         if self._images == 1:
@@ -133,6 +138,6 @@ class NumbaRunner:
         return painted.view(bool)
 
 
-def _is_readable(output: np.ndarray) -> bool:
-    """Not so is a field of packed records, or another machine's byte order."""
-    return output.dtype.isnative and all(stride % output.itemsize == 0 for stride in output.strides)
+def _has_whole_strides(output: Any) -> bool:
+    """A field of NumPy's packed records does not."""
+    return arrays.kind(output) != "numpy" or all(stride % output.itemsize == 0 for stride in output.strides)

@@ -127,7 +127,7 @@ def _under_log(value: float) -> float:
 @inline
 def raw_floor(floor: float, source: Source, logits: bool) -> Any:
     """A raw number at or under which no score is above `floor`. This is how most rows are never decoded."""
-    value = np.float64(floor) * (1 - MARGIN) - TINIEST
+    value: Any = np.float64(floor) * (1 - MARGIN) - TINIEST
     value = value if value > 0 else 0.0
     if logits:
         value = _under_log(value / (1 - value)) if value < 1 else np.inf

@@ -89,8 +89,7 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
                 _strike(table, place + 1, stop, box_at(table.boxes, place), group, limit)
         return kept
 
-    least_iou = pruning(table, threshold)
-    grid = place_by_cell(table, least_iou, room)
+    grid = place_by_cell(table, pruning(table, threshold), room)
     fill(table, room)
     for rank in steps(count):
         place = int64(room.places[rank])
@@ -101,7 +100,7 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
             if kept == cap:
                 break
             box = box_at(room.table.boxes, place)
-            for run in steps(0, find_runs(grid, box, group, least_iou, room.runs), 2):
+            for run in steps(0, find_runs(grid, box, group, room.runs), 2):
                 _strike(room.table, int64(room.runs[run]), int64(room.runs[run + 1]), box, group, limit)
     return kept
 

@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import populate_array
 
-from nmsref.backends.cpu.jit import primitive
+from nmsref.backends.cpu.jit import OutputsType, primitive
 
 INT32, INT64, FLOAT32, FLOAT64 = np.int32(0), np.int64(0), np.float32(0), np.float64(0)
 """Examples of types."""
@@ -29,6 +29,15 @@ def front(array: np.ndarray, count: int) -> np.ndarray:
     return array[:count]
 
 
+def borrowed(arrays: tuple[np.ndarray, ...], number: int, count: int, example: Any) -> np.ndarray:
+    """The first items of a dense array, taken to be of the type of `example`. It holds no reference."""
+    return np.frombuffer(arrays[number], np.asarray(example).dtype, count)
+
+
+def borrowed_table(arrays: tuple[np.ndarray, ...], number: int, rows: int, columns: int, example: Any) -> np.ndarray:
+    return borrowed(arrays, number, rows * columns, example).reshape(rows, columns)
+
+
 def _filled_in(context: Any, builder: Any, array_type: Any, data: Any, shape: list[Any], memory: Any) -> Any:
     array, item_bytes = context.make_array(array_type)(context, builder), shape[0].type(array_type.dtype.bitwidth // 8)
     strides = [builder.mul(columns, item_bytes) for columns in shape[1:]] + [item_bytes]
@@ -45,6 +54,14 @@ def _empty(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         size = builder.mul(size, length)
     memory = context.nrt.meminfo_alloc_aligned(builder, size, _ALIGNMENT)  # It raises MemoryError.
     return _filled_in(context, builder, signature.return_type, context.nrt.meminfo_data(builder, memory), shape, memory)
+
+
+@primitive(borrowed, lambda *given: types.Array(given[-1], 1, "C"), OutputsType, *[types.Number] * 3)
+@primitive(borrowed_table, lambda *given: types.Array(given[-1], 2, "C"), OutputsType, *[types.Number] * 4)
+def _borrowed(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    addresses, number, *shape, _ = arguments
+    data = builder.inttoptr(builder.load(builder.gep(addresses, [number])), cgutils.voidptr_t)
+    return _filled_in(context, builder, signature.return_type, data, shape, None)
 
 
 @primitive(front, lambda array, _: array, types.Array, types.Integer)
