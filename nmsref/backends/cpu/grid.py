@@ -29,6 +29,9 @@ SAMPLED_BOXES = 48
 SPARE_BITS = 8
 """Dropping so many bits of each leaves room for the sum of the sample."""
 
+EXPONENT_BIAS, SPARE_EXPONENTS = 1023, 64
+"""Of a float64. A scale keeps that far from the ends of the range, so that it is finite and above 0."""
+
 _FAR = 2.0**52
 MIX = 0x2545F4914F6CDD1D
 
@@ -93,7 +96,8 @@ def _level(axis: Axis, size: float) -> int:
 def _cell(axis: Axis, level: int, position: float) -> int:
     """Never falls as `position` rises, which is all that exactness needs."""
     middle = axis.origin + (level << LEVEL_BITS) + (1 << LEVEL_BITS) // 2
-    scale = bits_float(min(max(2046 - middle, 64), 1984) << 52) * axis.density
+    reciprocal = 2 * EXPONENT_BIAS - middle  # The biased exponent of one over that size.
+    scale = bits_float(min(max(reciprocal, SPARE_EXPONENTS), 2048 - SPARE_EXPONENTS) << 52) * axis.density
     scaled = position * scale
     scaled = scaled if scaled > -_FAR else -_FAR
     return int64(np.floor(scaled if scaled < _FAR else _FAR))

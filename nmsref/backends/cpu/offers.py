@@ -35,7 +35,8 @@ NO_CLASS = -1
 WORD_BITS = 64
 GROUPS_PER_WORD = WORD_BITS // PLANES_AT_ONCE
 TURN_SHIFT = 32
-ROWS_AHEAD = 8
+ROWS_AHEAD, WINDOW_ROWS_AHEAD = 8, 2
+"""How far ahead to load: in rows, and in planes past the rows that are in the present vector."""
 HITS_AT_ONCE = 4
 """This many offers are written whether they are there or not. That is quicker than a branch that is hard to foresee."""
 
@@ -238,13 +239,6 @@ def _window(source: Source, turns: Turns, turn: int) -> tuple[int, int, int]:
     while end < turns.count and turns.rows[end] < first_row + WIDTH:
         marks |= turns.marks[end] if len(turns.marks) else 0
         end += 1
-    if end + ROWS_AHEAD < len(turns.marks):  # The sieve has left the planes in a far cache.
-        later = (
-            turns.rows[end + ROWS_AHEAD]
-            + PLANES_AT_ONCE * lowest_bit(int64(turns.marks[end + ROWS_AHEAD])) * source.channel_step
-        )
-        for plane in range(PLANES_AT_ONCE):
-            prefetch_line(source.values, source.first + later + plane * source.channel_step)
     first = source.first + first_row
     fits = first >= 0 and first + (source.channels - 1) * source.channel_step + WIDTH <= size(source.values)
     return first_row, end, marks if fits else 0
@@ -265,11 +259,15 @@ def _next_group(groups: int, first_class: int, classes: int) -> tuple[int, int, 
 
 
 @inline
-def _read_plane(source: Source, turns: Turns, first_row: int, end: int, cls: int) -> Lanes:
-    """A window's scores of one class. Where every plane is read, the next window's start loading."""
+def _later_row(turns: Turns, turn: int) -> int:
+    return turns.rows[turn + WINDOW_ROWS_AHEAD if turn + WINDOW_ROWS_AHEAD < len(turns.rows) else 0]
+
+
+@inline
+def _read_plane(source: Source, first_row: int, later_row: int, cls: int) -> Lanes:
+    """A window's scores of one class. A later window is likely to need the same plane, so that starts loading."""
     plane = source.first + cls * source.channel_step
-    if not len(turns.marks) and end < len(turns.rows):
-        prefetch_line(source.values, plane + turns.rows[end])
+    prefetch_line(source.values, plane + later_row)
     return read_lanes(source.values, plane + first_row)
 
 
@@ -278,6 +276,7 @@ def offer_best_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
     count = turn = 0
     while turn < turns.count:
         first_row, end, marks = _window(source, turns, turn)
+        later_row = _later_row(turns, end)
         top = rivals = splat(as_raw(-np.inf, source.values))
         winners, whole = splat(np.int32(0)), top == top
         for base in steps(0, source.channels, WORD_BITS):
@@ -285,7 +284,7 @@ def offer_best_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
             while groups:
                 start, stop, groups = _next_group(groups, base, source.channels)
                 for cls in steps(start, stop):
-                    raws = _read_plane(source, turns, first_row, end, cls)
+                    raws = _read_plane(source, first_row, later_row, cls)
                     rivals, winners = choose(raws > top, top, rivals), choose(raws > top, cls, winners)
                     top, whole = larger(raws, top), whole & (raws == raws)
         winners = choose(whole, winners, splat(np.int32(NO_CLASS)))
@@ -302,6 +301,7 @@ def offer_all_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
     notes, floors, count, turn = offers.notes, splat(raw_floor(turns.floor, source, turns.logits)), 0, 0
     while turn < turns.count:
         first_row, end, marks = _window(source, turns, turn)
+        later_row = _later_row(turns, end)
         for each in steps(turn, turn if len(turns.marks) else end):  # Without marks, each has an objectness.
             floors = choose(lane_numbers(first_row) == turns.rows[each], _row_floor(source, turns, each), floors)
         # For each word of classes that has a hit, note its first class, and then each row's word.
@@ -311,7 +311,7 @@ def offer_all_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
             while groups:
                 start, stop, groups = _next_group(groups, base, source.channels)
                 for cls in steps(start, stop):
-                    raws = _read_plane(source, turns, first_row, end, cls)
+                    raws = _read_plane(source, first_row, later_row, cls)
                     words = choose(raws > floors, words | (int64(1) << (cls - base)), words)
             notes[noted] = base
             store(notes, noted + 1, words)

@@ -37,8 +37,11 @@ UNINDEXED = 448
 UNBINNED = 192
 """With up to this many candidates in all, even binning them by class does not pay."""
 
-FIRST_ROUND = 7
+FIRST_ROUND = 5
 """With a cap, the first round ranks this many candidates for each detection wanted."""
+NEARLY_ALL = 0.875
+"""A round that would take this share of the candidates that are left takes them all."""
+MARGIN, MOST_GROWTH = 1.5, 8
 
 
 @inline
@@ -105,6 +108,13 @@ def _sweep(scene: Scene, keys: Span, threshold: float, cap: int, scratch: Span) 
     return kept
 
 
+@inline
+def _next_round(done: int, kept: int, cap: int) -> int:
+    """The candidates that would fill the cap if as many of them were kept as so far, with a margin."""
+    growth = MARGIN * (cap - kept) / kept
+    return int64(done * (growth if growth < MOST_GROWTH else MOST_GROWTH)) + done // 4 + 1
+
+
 @Kernel
 def suppress(
     boxes: np.ndarray, scores: np.ndarray, classes: np.ndarray, comparison: Comparison, max_nms: int, cap: int
@@ -122,14 +132,15 @@ def suppress(
     done = kept = 0
     step = FIRST_ROUND * cap
     while done < limit and kept < cap:
-        step = min(step if 4 * step < 3 * (limit - done) else limit, limit - done)
+        if step >= NEARLY_ALL * (limit - done):
+            step = limit - done
         sort_front(part(keys, done, count - done), step, scratch)
         members = part(keys, done - kept, kept + step)
         kept = _sweep(scene, members, threshold, cap, scratch) if threshold < 1 else min(len(members), cap)
         done += step
         for back in steps(1, kept + 1):
             keys[done - back] = members[kept - back]
-        step = max(done // 2, min(3 * (cap - kept) // (2 * kept), 8) * done)
+        step = _next_round(done, kept, cap)
 
     indices = empty(kept, INT64)
     for slot in steps(kept):
