@@ -11,7 +11,7 @@ import numpy as np
 from nmsref import arrays
 from nmsref.backends.base import Batch, Task
 from nmsref.backends.cpu import masks
-from nmsref.backends.cpu.emit import restore
+from nmsref.backends.cpu.emit import NO_FRAME, restore
 from nmsref.backends.cpu.pipeline import detect
 from nmsref.backends.cpu.plan import LABEL_COLUMNS, Plan, plan_for, with_labels
 from nmsref.backends.cpu.pool import spread, thread_count
@@ -25,7 +25,7 @@ from nmsref.detections import Detections
 from nmsref.heads.labels import Labels
 from nmsref.heads.misread import NOTHING_KEPT, refuse_class
 from nmsref.heads.resize import Frame, frame_of, mask_sampling
-from nmsref.reference.restore import as_detections, as_padded
+from nmsref.reference.restore import as_padded
 
 BYTES_PER_THREAD = 4 << 20
 """Less input than this is read before another thread would have woken."""
@@ -48,6 +48,8 @@ class NumbaRunner:
         self._deliver = arrays.converter_to(given[0])
         outputs = self._readable(given)
         self._plan = plan = plan_for(outputs, task.reading, task.options)
+        self._is_rotated = task.reading.angle is not None
+        self._keypoint_size = task.reading.keypoints.size if task.reading.keypoints else 0
         self._labelled: Plan | None = None
         self._threads = sum(output.nbytes for output in outputs) // BYTES_PER_THREAD
         self._threads_per_image = self._threads // HUGE_IMAGE if self._images == 1 else 1
@@ -75,9 +77,14 @@ class NumbaRunner:
         outputs, reading, results = self._readable(given), self._task.reading, []
         for image, (detections, rows) in enumerate(self._find_all(outputs)):
             frame = frame_of(frames, image)
-            self._restore(detections, frame)
-            painted = self._masks(outputs, image, detections, frame) if reading.prototypes else None
-            results.append(as_detections(detections, rows, reading, painted))
+            found = Detections(*self._restore(detections, frame), rows)
+            if reading.prototypes:
+                found.masks = self._masks(outputs, image, detections, frame)
+            elif reading.keypoints:
+                found.keypoints = detections[:, 6:].reshape(len(rows), *reading.keypoints[:2]).copy()
+            elif self._is_rotated:
+                found.angles = detections[:, 6].copy()
+            results.append(found)
         return results if self._is_numpy else [found.converted(self._deliver) for found in results]
 
     def padded(self, given: Sequence[Any], frames: tuple[Frame, ...]) -> tuple[Any, Any]:
@@ -125,11 +132,8 @@ class NumbaRunner:
             self._guard.check(outputs, image, *best)
         return detections, rows
 
-    def _restore(self, detections: np.ndarray, frame: Frame | None) -> None:
-        if frame is not None:
-            reading = self._task.reading
-            keypoint_size = reading.keypoints.size if reading.keypoints else 0
-            restore[self._plan.dtype](detections, frame, reading.angle is not None, keypoint_size)
+    def _restore(self, detections: np.ndarray, frame: Frame | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return restore[self._plan.dtype](detections, frame or NO_FRAME, self._is_rotated, self._keypoint_size)
 
     def _masks(self, outputs: Outputs, image: int, detections: np.ndarray, frame: Frame | None) -> np.ndarray:
         sampling = mask_sampling(frame, self._task.input_size, self._task.reading.prototype_size)
