@@ -24,6 +24,7 @@ from nmsref.backends.cpu.simd.stored import (
     last_line_under,
     line_under,
     line_width,
+    prefetch_line,
     read,
     size,
 )
@@ -31,6 +32,8 @@ from nmsref.backends.cpu.sources import Source, Types, raw_floor, value_at
 
 PLANES_AT_ONCE = 8
 """This many planes are read side by side. They are a group."""
+LINES_AHEAD = 8
+"""Planes are too short for the CPU to learn to load ahead by itself."""
 MARK_BITS = 32
 COLUMN_ROWS_AT_ONCE = 8
 
@@ -73,6 +76,11 @@ def sieve_planes(source: Source, logits: bool, floor: float, start: int, stop: i
         first, mark = source.first + plane * source.channel_step + start, 1 << (plane // PLANES_AT_ONCE % MARK_BITS)
         for note in steps(0, 2 * lines, 2):
             hits = _all_under(values, first, source.channel_step, source.channels - plane, least) ^ whole_line
+            ahead = first + LINES_AHEAD * width
+            if note + 2 * LINES_AHEAD >= 2 * lines:  # Past the end of these planes come the next group's.
+                ahead += PLANES_AT_ONCE * source.channel_step - lines * width
+            for each in range(PLANES_AT_ONCE):
+                prefetch_line(values, ahead + each * source.channel_step)
             noted[note] |= hits
             noted[note + 1] |= mark if hits else 0
             first += width
