@@ -32,8 +32,8 @@ from nmsref.backends.cpu.sources import Source, Types, raw_floor, value_at
 
 PLANES_AT_ONCE = 8
 """This many planes are read side by side. They are a group."""
-LINES_AHEAD = 8
-"""Planes are too short for the CPU to learn to load ahead by itself."""
+LINES_AHEAD, ROWS_AHEAD = 8, 32
+"""How far ahead to load, in a plane and in rows. The CPU is slow to learn that by itself."""
 MARK_BITS = 32
 COLUMN_ROWS_AT_ONCE = 8
 
@@ -103,7 +103,7 @@ def sieve_rows(source: Source, logits: bool, floor: float, start: int, stop: int
     """A row's channels are neighbours."""
     values, width, least = source.values, line_width(source.values), raw_floor(floor, source, logits)
     count, first, last = 0, source.first + start * source.row_step, source.channels - width
-    used = low_bits(source.channels if last < 0 else width)
+    used, ahead = low_bits(source.channels if last < 0 else width), ROWS_AHEAD * source.row_step
     for row in steps(start, stop if last < 0 else start):
         passed.rows[count] = row
         count += bits(last_line_under(values, first, least)) & used != used
@@ -112,8 +112,11 @@ def sieve_rows(source: Source, logits: bool, floor: float, start: int, stop: int
         under = line_under(values, first, least) & line_under(values, first + last, least)  # The last may overlap.
         for item in steps(first + width, first + last, width):
             under = under & line_under(values, item, least)
+            prefetch_line(values, item + ahead)
         passed.rows[count] = row
         count += bits(under) != used
+        prefetch_line(values, first + ahead)
+        prefetch_line(values, first + last + ahead)
         first += source.row_step
     return count
 
