@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, Any, cast
@@ -22,7 +22,7 @@ from nmsref.postprocessor import Postprocessor, with_head
 if TYPE_CHECKING:
     from nmsref.backends.cuda import CudaBackend
 
-SINGLE_AND_HALF: tuple[np.dtype, ...] = (np.dtype(np.float32), np.dtype(np.float16), arrays.BFLOAT16)
+HALF_PRECISIONS: tuple[np.dtype, ...] = (np.dtype(np.float16), arrays.BFLOAT16)
 COLUMNS = 32
 """Enough classes to fill a vector."""
 EXAMPLE_SCALE = 0.25
@@ -54,54 +54,57 @@ def warm_up(
 
     if "cuda" in (plain(backend), postprocessor and postprocessor.backend):
         cast("CudaBackend", backends.load("cuda")).load_kernels()
-    elif postprocessor is None:
-        _warm_functions(variants, float64, backend)
-    elif outputs is None:
-        for head, example in _examples(postprocessor.head, float64):
-            with_head(postprocessor, head)(example, head.input_size)
-    if postprocessor is not None and outputs is not None:
+        return
+    precisions = [np.dtype(name) for name in (["float32", "float64"] if float64 else ["float32"])]
+    if postprocessor is None:
+        _warm_functions(precisions, backend)
+    elif outputs is not None:
         postprocessor(outputs, postprocessor.head.input_size)
-    if postprocessor is not None and variants and postprocessor.backend != "cuda":
-        non_max_suppression(np.ones((1, 8, 8), np.float32), merge=True, backend=backend)  # The stages, one by one.
+    else:
+        for head, example in _examples(postprocessor.head, precisions):
+            with_head(postprocessor, head)(example, head.input_size)
+    if variants:
+        _warm_variants(precisions, backend)
 
 
-def _warm_functions(variants: bool, float64: bool, backend: str) -> None:
-    doubles: list[np.dtype] = [np.dtype(np.float64)] if float64 else []
-    for dtype, layout, multi_label in product([*SINGLE_AND_HALF, *doubles], ROW_LAYOUTS, (False, True)):
+def _warm_functions(precisions: Sequence[np.dtype], backend: str) -> None:
+    for dtype, layout, multi_label in product([*precisions, *HALF_PRECISIONS], ROW_LAYOUTS, (False, True)):
         zeros = np.zeros((1, COLUMNS, COLUMNS), dtype)
         call = partial(non_max_suppression, layout=layout, multi_label=multi_label, backend=backend)
+        call(zeros)
         call(zeros, labels=[[[0, 0, 0, 0, 0]]])
         call(zeros, nm=COLUMNS - LAYOUTS[layout].first_class_column - 1)  # One class, and extras.
         call(zeros[:, ::2, ::2])
+    for dtype in precisions:
+        boxes, scores = np.ones((2, 4), dtype), np.ones(2, dtype)
+        nms(boxes, scores, 0.5, backend=backend)
+        batched_nms(boxes, scores, np.full(len(boxes), -1), 0.5, backend=backend)
 
-    for dtype in [np.dtype(np.float32), *doubles]:
+
+def _warm_variants(precisions: Sequence[np.dtype], backend: str) -> None:
+    for dtype in precisions:
         boxes = np.ones((2, 5), dtype)
-        nms(boxes[:, :4], boxes[:, 4], 0.5, backend=backend)
-        batched_nms(boxes[:, :4], boxes[:, 4], np.full(len(boxes), -1), 0.5, backend=backend)
-        if variants:
-            non_max_suppression(np.ones((1, 8, 8), dtype), merge=True, backend=backend)
-            nms_rotated(boxes, boxes[:, 4], 0.5, backend=backend)
-            soft_nms(boxes[:, :4], boxes[:, 4], backend=backend)
+        non_max_suppression(np.ones((1, 8, 8), dtype), merge=True, backend=backend)  # Floods take the same stages.
+        nms_rotated(boxes, boxes[:, 4], 0.5, backend=backend)
+        soft_nms(boxes[:, :4], boxes[:, 4], backend=backend)
 
 
-def _examples(head: Head, float64: bool) -> Iterator[tuple[Head, list[np.ndarray]]]:
-    """For each type that the outputs may have: a head like this one, and outputs in which it finds nothing."""
+def _examples(head: Head, precisions: Sequence[np.dtype]) -> Iterator[tuple[Head, list[np.ndarray]]]:
+    """For each way that the outputs may be stored: a head like this one, and outputs in which it finds nothing."""
     layout = LAYOUTS[head.layout]
     scales = head.scale if isinstance(head.scale, tuple) else (head.scale,)
-    zero_points = [each or 0 for each in (head.zero_point if isinstance(head.zero_point, tuple) else [head.zero_point])]
-    dtypes = [name for name in INTEGERS if any(scales) and any(map(_codes(name).__contains__, zero_points))]
+    zero_points = head.zero_point if isinstance(head.zero_point, tuple) else (head.zero_point,)
+    dtypes = [name for name in INTEGERS if any(scales) and any((each or 0) in _codes(name) for each in zero_points)]
     if not all(scales):
-        dtypes += ["float32", "float16", *["float64"] * (float64 and not layout.on_grid)]
+        dtypes += ["float16", *(each.name for each in precisions[: 1 if layout.on_grid else None])]
 
-    for dtype in dtypes:
-        is_quantised = dtype in INTEGERS
-        zero_point = _codes(dtype)[len(_codes(dtype)) // 2] if is_quantised else None
-        logits = bool(head.logits) if dtype == "float64" else True  # Which it is changes no kernel.
-        like = dataclasses.replace(
-            head, scale=EXAMPLE_SCALE if is_quantised else None, zero_point=zero_point, logits=logits
-        )
-        background = _codes(dtype)[0] if is_quantised else LOW_LOGIT * logits
-        yield like, [np.full(shape, background, dtype) for shape in layout.example_shapes(head)]
+    for dtype, logits in product(dtypes, layout.usual_logits if head.logits is None else [head.logits]):
+        if dtype in INTEGERS:
+            lowest, middle = _codes(dtype)[0], _codes(dtype)[len(_codes(dtype)) // 2]
+            like, background = replace(head, scale=EXAMPLE_SCALE, zero_point=middle), lowest if logits else middle
+        else:
+            like, background = replace(head, scale=None, zero_point=None), LOW_LOGIT if logits else 0
+        yield replace(like, logits=logits), [np.full(shape, background, dtype) for shape in layout.example_shapes(head)]
 
 
 def _codes(dtype: str) -> range:

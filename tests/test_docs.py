@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from port_list import build_c
 from test_vectors import play_the_board
 
@@ -17,13 +18,43 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
+
+
+def test_from_an_onnx_model_to_the_picture(monkeypatch, tmp_path, capsys):
+    """The model finds one box, whose centre's x is how much of the input's first line is white."""
+    onnx = pytest.importorskip("onnx")
+    monkeypatch.chdir(tmp_path)
+    head = np.zeros((1, 6, 84), np.float32)
+    head[0, :, 0] = 1 / 2, 32, 16, 8, 0.1, 0.9
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        net (float[1, 3, 64, 64] images) => (float[1, 6, 84] output0) {
+            start = Constant<value = int64[3] {0, 0, 0}>()
+            stop = Constant<value = int64[3] {1, 1, 1}>()
+            line = Slice(images, start, stop)
+            whole = Floor(line)
+            white = ReduceSum<keepdims = 0>(whole)
+            factors = Pow(white, is_x)
+            output0 = Mul(head, factors)
+        }""")
+    constants = {"head": head, "is_x": np.float32([[1], [0], [0], [0], [0], [0]])}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
+    onnx.helper.set_model_props(model, {"task": "detect", "imgsz": "[64, 64]", "names": "{0: 'car', 1: 'bus'}"})
+    onnx.save(model, "yolo11n.onnx")
+    Image.new("RGB", (480, 640), "white").save("bus.jpg")
+    exec(examples(PAGES[0])[0], {})
+    assert capsys.readouterr().out == "bus 0.9 [160. 280. 320. 360.]\n"
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     text = page.read_text("utf-8")
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", text, re.S):
-        exec(example, names)
+    for example in examples(page):
+        if "import onnxruntime" not in example:  # That one has a test of its own.
+            exec(example, names)
     links = re.findall(r"\]\((?!https?:)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
 

@@ -316,3 +316,17 @@ def test_a_mistake_is_named_and_nothing_is_written(run, words, advice):
     assert outcome.status == 2
     assert advice in outcome.err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_warming_up_for_a_head(command, monkeypatch):
+    warmed = []
+    monkeypatch.setattr(nmsref, "warm_up", lambda post, **options: warmed.append(post and post.head))
+    head = nmsref.Head("yolov8-maps", num_classes=3, scale=0.1, zero_point=-5)
+    head.save("head.json")
+    flags = "--layout", "yolov8-maps", "--num-classes", "3", "--scale", "0.1", "--zero-point", "-5"
+    for words in [(), ("--head", "head.json"), flags]:
+        assert command("warm-up", *words).status == 0
+    assert warmed == [None, head, head]
+    for words in [("--layout", "yolov8-maps"), ("--layout", "yolov8")]:
+        refused = command("warm-up", *words)
+        assert (refused.status, "--num-classes" in refused.err) == (2, True)

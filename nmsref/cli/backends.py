@@ -12,6 +12,8 @@ from typer import Option
 import nmsref
 from nmsref import backends
 from nmsref.cli import shared
+from nmsref.cli.head import HeadFlags, with_head_flags
+from nmsref.cli.wording import errors_in_flags
 from nmsref.io.writing import write_text
 
 
@@ -43,11 +45,18 @@ def list_backends(json_path: shared.JsonPath = None) -> None:
     shared.console_beside(json_path).print(table)
 
 
+@with_head_flags
 def warm_up(
+    head_flags: HeadFlags,
+    multi_label: shared.MultiLabel = False,
     variants: Annotated[bool, Option("--variants", help="Also merging, rotated boxes and the other variants.")] = False,
     float64: Annotated[bool, Option("--float64", help="Also for float64 input.")] = False,
     backend: shared.BackendName = "auto",
 ) -> None:
-    """Compile the kernels into the cache now, so that no later process has to."""
+    """Compile the kernels into the cache now, so that no later process has to. With a Head, only those for it."""
+    post = None
+    if head_flags.stored or head_flags.fields:
+        with errors_in_flags():
+            post = nmsref.Postprocessor(head_flags.build(), multi_label=multi_label, backend=backend)
     with shared.console(stderr=True).status("compiling"):
-        nmsref.warm_up(variants=variants, float64=float64, backend=backend)
+        nmsref.warm_up(post, variants=variants, float64=float64, backend=backend)

@@ -63,6 +63,11 @@ class Layout:
         return isinstance(self, Maps)
 
     @property
+    def usual_logits(self) -> tuple[bool, ...]:
+        """What `logits=None` can come to: True for maps, and False for rows."""
+        return (False, True) if isinstance(self, MapsOrRows) else (self.on_grid,)
+
+    @property
     def channels_first(self) -> bool:
         return self.channel_axis == 1
 
