@@ -48,7 +48,7 @@ def nms(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto",
         and backend == "auto"
         and overlap == "iou"
     ):
-        return backends.load("numba").usual_nms(boxes, scores, iou_threshold)  # type: ignore[attr-defined]
+        return dispatch.on_cpu().usual_nms(boxes, scores, iou_threshold)
     if arrays.recorded(boxes, scores):
         return torch_stand_ins().on_boxes(
             "nms", [boxes, scores], iou_threshold=iou_threshold, backend=backend, overlap=overlap
@@ -174,7 +174,7 @@ def _boxes_and_scores(
     if scores.shape != shape[:1]:
         raise ValueError(f"scores must have shape ({shape[0]},), one per box; got {tuple(scores.shape)}")
     if ready and backend == "auto":
-        return backends.load("numba"), boxes, scores, boxes
+        return dispatch.on_cpu(), boxes, scores, boxes
     chosen = dispatch.choose(backend, features, boxes, scores)
     return chosen, arrays.convert(boxes, chosen.arrays), _beside(scores, "scores", boxes, chosen), boxes
 

@@ -9,8 +9,8 @@ import sys
 import threading
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from nmsref.heads.head import Head
 from nmsref.heads.layouts import other_input_size
 from nmsref.heads.misread import Guard, check_shape
 from nmsref.options import Options, as_asked, by_name, complete, resolve
+
+if TYPE_CHECKING:
+    from nmsref.backends.cpu import NumbaBackend
 
 MOST_PREPARED = 256
 """The entries of the cache. A call takes one or two for each shape of input."""
@@ -144,7 +147,13 @@ def choose(name: str, features: tuple[str, ...], *inputs: Any) -> backends.Backe
         chosen = backends.load("cuda")
     else:
         chosen = backends.load(_without_cuda(inputs[0]))
-    return chosen if not features or set(features) <= set(chosen.features) else backends.load("numba")
+    return chosen if not features or set(features) <= set(chosen.features) else on_cpu()
+
+
+@cache
+def on_cpu() -> NumbaBackend:
+    """What "auto" comes to for NumPy arrays."""
+    return cast("NumbaBackend", backends.load("numba"))
 
 
 def _without_cuda(array: Any) -> str:

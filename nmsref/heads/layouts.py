@@ -65,7 +65,7 @@ class Layout:
     @property
     def usual_logits(self) -> tuple[bool, ...]:
         """What `logits=None` can come to: True for maps, and False for rows."""
-        return (False, True) if isinstance(self, MapsOrRows) else (self.on_grid,)
+        return (self.on_grid,)
 
     @property
     def channels_first(self) -> bool:
@@ -252,6 +252,10 @@ class SideMaps(Maps):
 
 class MapsOrRows(Maps):
     """Maps, or the same cells as the rows of one output, by rising stride."""
+
+    @property
+    def usual_logits(self) -> tuple[bool, ...]:
+        return False, True
 
     def _levels(self, head: Head, outputs: list[Output], widths: Widths) -> tuple[Level, ...]:
         if len(outputs) > 1 or len(outputs[0].shape) != 3:

@@ -1,10 +1,13 @@
 """The `numba` backend. docs/backends.md says how it works; an image goes through these files in turn:
 
 sieves.py    one pass over the raw scores -> the rows that may hold a candidate
-offers.py    those rows -> candidates                                           select.py runs these three
-decode.py    their boxes
+offers.py    those rows -> the classes that may be candidates
+scores.py    their exact scores -> the candidates
+decode.py    their boxes. select.py runs these four.
 suppress.py  rank.py orders them, and table.py and grid.py find their neighbours
 emit.py      the rows that are kept, with their extras, in the picture's pixels; and masks.py
+
+runner.py calls them, with the arguments that plan.py and runs.py have prepared.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """How the kernels find a head's numbers, and rules 22 and 23: what a raw number stands for.
 
 A run is a stretch of rows in which every field moves by a constant step: all decoded rows, or one anchor of one stride.
-`plan.py` describes each in a record. A kernel opens a record's field as a `Source`.
+runs.py describes each in a record. A kernel opens a record's field as a `Source`.
 """
 
 import math
