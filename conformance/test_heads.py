@@ -182,7 +182,7 @@ def test_values_that_are_not_finite(backend, max_boxes, draws, seed):
     for output in raw.outputs:
         spoilt = rng.random(output.shape) < 0.05
         output[spoilt] = rng.choice([np.nan, np.inf, -np.inf, 200, -200], spoilt.sum())
-    options = draws.draw(common_options(raw)) | {"multi_label": draws.draw(st.booleans())}
+    options = draws.draw(common_options(raw)) | {"multi_label": draws.draw(st.booleans()), "check_head": False}
     assert_as_the_reference(backend, raw, draws.draw(image_sizes(raw)), **options)
 
 

@@ -117,3 +117,11 @@ def test_thresholds_beyond_the_codes(backend, dtype, channels_last):
     for conf_thres, count in [(0, 3), (0.1, 3), (0.12, 1), (0.87, 1), (0.9, 0), (1, 0)]:
         [found] = assert_as_the_reference(backend, raw, conf_thres=conf_thres, iou_thres=1.0, max_det=3)
         assert len(found) == count
+
+
+def test_a_step_so_large_that_the_threshold_is_lost_beside_the_zero_point(backend):
+    codes = np.full((1, 8, 6), -128, np.int8)
+    codes[0, 0, 4] = 100
+    head = nmsref.Head("yolov8-rows", num_classes=2, logits=True, scale=1e15, zero_point=100)
+    [found] = assert_as_the_reference(backend, raw_heads.Raw(head, [codes]), max_det=3)
+    assert found.scores.tolist() == [0.5]

@@ -52,6 +52,8 @@ MISREAD = {
     "rows with no layout": (lambda: photo("yolov8-rows"), {}, "'yolov8-rows'"),
     "rows of 20 classes": (lambda: photo("yolov8-rows", classes=20), {}, "'yolov8-rows'"),
     "rows of 2 classes": (lambda: photo("yolov8-rows", 2100, classes=2), {}, "'yolov8-rows'"),
+    "rows as yolov5": (lambda: photo("yolov8-rows"), {"layout": "yolov5"}, "'yolov8-rows'"),
+    "yolov5 as rows": (lambda: photo("yolov5", 25200), {"layout": "yolov8-rows"}, "'yolov5'"),
     "rows as planes": (lambda: in_units(photo("yolov8-rows")), {"layout": "yolov8"}, "'yolov8-rows'"),
     "planes as rows": (lambda: photo("yolov8"), {"layout": "yolov8-rows"}, "'yolov8'"),
     "a small input": (lambda: in_units(photo("yolov8-rows", 189)).mT, {}, "'yolov8'"),
@@ -106,6 +108,8 @@ PLAUSIBLE = {
     "noise": lambda: np.random.default_rng(0).random((1, 84, 6), np.float32),
     "zeros": lambda: np.zeros((1, GRID_ROWS, 85), np.float32),
     "zeros of 6 columns": lambda: np.zeros((1, 50, 6), np.float32),
+    "copies of one row": lambda: np.tile(np.float32([50, 50, 100, 100, 0.9, 1]), (1, 100, 1)),
+    "a tiny box among zeros": lambda: np.pad(np.float32([[[2, 2, 2, 2, 0.9, 0.8]]]), [(0, 0), (0, 8399), (0, 79)]),
     "just over 1": lambda: np.float32([[[5, 5, 2, 2, 1.02, 1.02]]]),
 }
 
@@ -117,6 +121,14 @@ def test_a_plausible_prediction_is_taken(backend, max_boxes, name):
         nmsref.non_max_suppression(prediction, backend=backend),
         nmsref.non_max_suppression(prediction, backend="reference", check_head=False),
     )
+
+
+def test_errors_point_to_what_would_fit():
+    with pytest.raises(ValueError, match="needs a Postprocessor"):
+        nmsref.non_max_suppression(end_to_end(2), layout="end2end")
+    raw = raw_heads.build("yolov8-maps", channels_last=True)
+    with pytest.raises(ValueError, match="would with channels_last=True"):
+        Postprocessor(Head(**vars(raw.head) | {"channels_last": False}))(raw.outputs)
 
 
 def test_a_profile_states_its_layout():
@@ -149,6 +161,8 @@ def test_only_one_of_several_outputs_of_rows_is_never_used_alone():
         ("yolov8", True, None, "logits=True"),
         ("yolov5-maps", True, False, "logits=True"),
         ("yolov8-maps", False, None, "logits=False"),
+        ("yolov8", False, True, "leave out logits=True"),
+        ("end2end", False, True, "leave out logits=True"),
     ],
 )
 def test_a_head_that_is_wrong_about_logits(backend, layout, has_logits, said, cure):

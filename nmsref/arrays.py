@@ -83,7 +83,8 @@ def signature(array: Any) -> tuple[Any, ...]:
         return array.dtype, array.shape, array.strides
     framework = _kind_of(array_type)
     if framework == "torch":
-        return array_type, array.device, array.dtype, array.shape, array.stride()
+        # A view that is still to be negated reaches NumPy as a copy, with other strides.
+        return array_type, array.device, array.dtype, array.shape, array.stride(), array.is_neg()
     return array_type, array.device.id if framework == "cupy" else None, array.dtype, array.shape, array.strides
 
 

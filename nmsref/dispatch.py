@@ -113,7 +113,10 @@ def _prepare(outputs: Sequence[Any], backend: str, task: Task) -> Prepared:
 
 
 def _frozen(value: Any) -> Hashable:
-    """Plain numbers in a list, a dict or an array, as a tuple. Any other collection becomes `NotImplemented`."""
+    """Plain numbers in a list, a dict or an array, as a tuple. Any other collection becomes `NotImplemented`.
+
+    That counts as something that can change, so no call is remembered under it.
+    """
     if type(value) in _UNCHANGING:
         return value
     if type(value) is dict:

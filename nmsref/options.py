@@ -185,6 +185,14 @@ class Options(NamedTuple):
         return self.merge and (not self.yolov5_quirks or 1 < candidates < YOLOV5_MERGE_LIMIT)
 
 
+def _check_layout(name: str, layout: Any) -> RowLayout:
+    if plain(layout) in tuple(HEAD_LAYOUTS) and layout not in LAYOUTS:
+        raise ValueError(
+            f"layout {layout!r} needs a Postprocessor and a Head; without, choose from {', '.join(LAYOUTS)}"
+        )
+    return check_choice(name, layout, LAYOUTS)
+
+
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "iou_thres": check_threshold,
     "classes": check_class_ids,
@@ -193,7 +201,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "max_det": check_count,
     "max_nms": check_count,
     "nm": check_count,
-    "layout": partial(check_choice, choices=LAYOUTS),
+    "layout": _check_layout,
     "merge": check_flag,
     "redundant": check_flag,
     "overlap": partial(check_choice, choices=OVERLAPS),

@@ -111,3 +111,10 @@ def test_memory_stays_small_when_every_candidate_is_needed():
     table = flood("yolov8", 4000, 1203)
     table[:, :4] = 50
     assert extra_memory(as_batch(table, "yolov8"), layout="yolov8", agnostic=True) < 2
+
+
+def test_an_infinite_score_is_found_above_the_largest_finite_ones(passes):
+    table = flood("yolov5", 60, 7)
+    table[:, 4], table[:, 5:], table[-1, 4:6] = 1, 3e38, [0.5, np.inf]
+    assert_exact(as_batch(table, "yolov5"), max_nms=3, max_det=1)
+    assert passes

@@ -253,6 +253,12 @@ def test_quantised_outputs(model):
     assert (found.scores.tolist(), found.classes.tolist()) == ([0.75], [1])
 
 
+def test_a_float_model_that_an_accelerator_will_quantise_and_transpose(model):
+    path = model([(1, 144, side, side) for side in (80, 40, 20)])
+    stored = {"scale": (0.1, 0.2, 0.3), "zero_point": (1, 2, 3), "channels_last": True}
+    assert Head.from_onnx(path, **stored) == Head("yolov8-maps", num_classes=80, **stored)
+
+
 def test_quantised_outputs_with_no_usable_scale(model):
     nodes = ["{y} = QuantizeLinear(x, step)"]
     path = model(maps(144), None, nodes, dtype="uint8", weights=", float[2] step = {0.5, 0.25}")

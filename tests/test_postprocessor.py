@@ -277,9 +277,13 @@ def test_each_result_owns_only_its_own_memory():
     head = Head("yolov8-rows", num_classes=2, task="pose", keypoint_shape=(1, 2))
     for found in Postprocessor(head, 0.01)(rows(images=2), (333, 500)):
         assert len(found.rows) > 0
-        assert all(
-            field.flags.owndata and field.flags.c_contiguous for field in vars(found).values() if field is not None
-        )
+        for field in filter(lambda field: field is not None, vars(found).values()):
+            allocated = field.nbytes if field.flags.owndata else field.base.size  # Or a kernel made it, in bytes.
+            assert (allocated, field.flags.c_contiguous, isinstance(field.base, np.ndarray)) == (
+                field.nbytes,
+                True,
+                False,
+            )
 
 
 def test_tensors_give_tensors():

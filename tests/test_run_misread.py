@@ -111,3 +111,15 @@ def test_a_batch_of_rows_in_a_list_is_no_map(command):
 )
 def test_arguments_become_flags_and_other_words_stay(python, flags):
     assert in_flags(python) == (flags or python)
+
+
+def test_the_sigmoid_is_neither_advised_nor_taken_for_probabilities(command):
+    pose = np.random.default_rng(0).random((1, 56, 400), np.float32)
+    pose[:, :4] *= 640
+    pose[:, 5:] *= 235
+    np.save("pose.npy", pose)
+    advice = command("run", "pose.npy", "--layout", "yolov8").err
+    assert ("--nm" in advice, "give --sigmoid" in advice) == (True, False)
+    refused = command("run", "pose.npy", "--layout", "yolov8", "--sigmoid")
+    assert (refused.status, "leave out --sigmoid" in refused.err) == (2, True)
+    assert command("run", "pose.npy", "--layout", "yolov8", "--sigmoid", "--no-check-head").status == 0

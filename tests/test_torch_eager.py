@@ -88,3 +88,12 @@ def test_class_ids_in_floating_point_must_be_whole(device, dtype):
     for bad in (0.5, np.nan, np.inf, -np.inf, 1e30):
         with pytest.raises(ValueError, match="whole numbers"):
             kept(0, 1, bad)
+
+
+def test_a_view_that_is_still_to_be_negated_is_not_taken_for_another():
+    """Both have the same strides, but the second reaches NumPy as a dense copy."""
+    head = torch.tensor(HEAD)
+    plain, negated = torch.complex(head, head).imag, torch.complex(head, -head).conj().imag
+    assert (plain.stride(), negated.is_neg()) == (negated.stride(), True)
+    for view in (plain, negated):
+        assert torch.equal(nmsref.non_max_suppression(view)[0], nmsref.non_max_suppression(head)[0])

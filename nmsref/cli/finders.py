@@ -47,7 +47,7 @@ class PlainFinder:
         sigmoid = flags.sigmoid if check_head else bool(flags.sigmoid)
         scale, zero_point = flags.fields.get("scale"), flags.fields.get("zero_point", 0)
         source = shared.source(reader.keys[0] if reader.keys else None, None, reader.dtype, scale, zero_point, sigmoid)
-        self._source = source._replace(shape=reader.shapes[0] if reader.shapes else None)
+        self._source = source._replace(shape=reader.shapes[0] if reader.shapes else None, check_head=check_head)
         self._described: dict[str, Any] = {"layout": flags.layout, "nm": nm, "rotated": rotated}
         self._selecting: dict[str, Any] = settings.selecting | self._described | {"check_head": check_head}
         self._suppressing = settings.suppressing

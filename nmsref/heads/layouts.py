@@ -215,6 +215,8 @@ class Maps(Layout):
         grids = _grids(head)
         sizes = [map_size(output, head.channels_last) for output in outputs]
         if set(sizes) != set(grids.values()):
+            if {map_size(output, not head.channels_last) for output in outputs} == set(grids.values()):
+                raise ValueError(f"they would with channels_last={not head.channels_last}")
             raise ValueError(
                 f"the maps should be of (height, width) {', '.join(map(str, grids.values()))}, but are "
                 f"{', '.join(map(str, dict.fromkeys(sizes)))}; check input_size, strides, channels_last and task"
@@ -337,6 +339,7 @@ def other_input_size(head: Head, reading: Reading) -> str | None:
     if spare or coarse_cells < FEWEST_COARSE_CELLS or len(head.strides) == 1:
         return None
     return (
-        f"{reading.rows} rows come from an input of another size than {height} x {width}, which has {cells} cells; "
-        "set the Head's input_size to the (height, width) that the model was given, and check strides"
+        f"{reading.rows} rows come from an input of another size than {height} x {width}, which has {cells} cells, "
+        f"each with {'1 to 4 rows' if reading.has_objectness else 'one row'} in layout {head.layout!r}; set the Head's "
+        "input_size to the (height, width) that the model was given, and check layout and strides"
     )

@@ -25,11 +25,11 @@ CELLS_PER_COARSE_CELL = (21, 85)
 """With three strides a head has 16 + 4 + 1 rows for each cell of its coarsest map, and with four, 85."""
 FEWEST_GRID_ROWS = 21 * 7 * 7
 """Those of a 224-pixel input. A smaller number may well be a number of classes."""
-COCO_COLUMNS = 4 + 80
+COCO_CLASSES = 80
 
 SAMPLED_ROWS = 32
-LARGEST_UNDECODED = 6.0
-"""Offsets within a cell, and logarithms of sizes, are under this."""
+USUAL_OFFSET, LARGEST_UNDECODED = 1.5, 6.0
+"""Offsets from a cell are seldom over the first. Neither they nor logarithms of sizes are over the second."""
 USUAL_UNIT_SIZE, LARGEST_UNIT_SIZE = 0.3, 1.5
 BACKGROUND_SCORE, CLEAR_SCORE = 0.01, 0.25
 FINISHED_ROW_COUNTS = range(50, 3001, 50)
@@ -53,7 +53,7 @@ def refuse(problem: str) -> NoReturn:
 def check_shape(shape: Sequence[int], reading: Reading, layout: str, layout_stated: bool) -> None:
     """For a prediction with no `Head`, where any shape fits any layout."""
     rows, columns = reading.rows, shape[reading.levels[0].box.channel.axis]
-    coco_columns = COCO_COLUMNS + reading.extra_count
+    coco_columns = 4 + COCO_CLASSES + reading.extra_count
     subject = f"in layout {layout!r}, a prediction of shape {tuple(shape)} has {rows} boxes of {reading.class_count}"
 
     if rows == 6 and columns in FINISHED_ROW_COUNTS:
@@ -64,11 +64,20 @@ def check_shape(shape: Sequence[int], reading: Reading, layout: str, layout_stat
         refuse(f"{subject} classes, but looks channel-first; {SAY_THE_LAYOUT}")
     if not layout_stated and columns == coco_columns and _is_anchor_free(rows):
         refuse(f"{subject} classes, but looks like one of 80 with no objectness; {SAY_THE_LAYOUT}")
+    if columns == coco_columns + 1 and not reading.has_objectness and _has_three_anchors(rows):
+        refuse(f"{subject} classes, but looks like one of 80 with an objectness; {SAY_THE_LAYOUT}")
+
+
+def look_like_probabilities(first_scores: np.ndarray) -> bool:
+    """For the objectness, or the first class's score, in several rows. On background, logits are far below 0."""
+    return bool(first_scores.size >= MANY_ROWS and 0 <= first_scores.min() < first_scores.max() <= 1)
 
 
 def refuse_score(score: float | None, has_head: bool) -> NoReturn:
     """For a best score above `HIGHEST_SCORE`, whose value may not be at hand."""
-    causes = "if the scores are logits, give the Head logits=True; or check its layout, task, scale and zero_point"
+    causes = (
+        "check task, num_classes, layout, scale and zero_point; or if the scores are logits, give the Head logits=True"
+    )
     if not has_head:
         causes = (
             "if masks, keypoints or an angle follow the class scores, give their number as nm=; if the scores are "
@@ -100,18 +109,17 @@ class Guard:
         self._looks: list[Callable[[Guard, Sequence[Any], int, float, int], None]] = []
         self._probe: tuple[int, tuple[int, ...], float, float] | None = None
         """An output and an index in its images; and the raw numbers between which that one is odd."""
-        if reading.finished or not reading.rows:  # Finished rows may be padded with anything.
+        if not reading.rows or (reading.finished and not reading.logits):  # Finished rows may be padded with anything.
             return
 
-        if not (reading.logits and stated):
-            odd_scores = (0.0, 1.0) if reading.logits else (-math.inf, -SCORE_SLACK)
-            low, high = (score / first.scale + first.zero_point for score in odd_scores)
-            self._probe = first.output, first.start[1:], low, high
-        if reading.form is not BoxForm.CENTRE:
+        odd_scores = (0.0, 1.0) if reading.logits else (-math.inf, -SCORE_SLACK)
+        low, high = (score / first.scale + first.zero_point for score in odd_scores)
+        self._probe = first.output, first.start[1:], low, high
+        if reading.form is not BoxForm.CENTRE or reading.finished:
             return
         if reading.has_objectness and _is_anchor_free(reading.rows):
             self._looks.append(Guard._for_undecoded_boxes)
-            if not has_head and not stated:
+            if not (has_head or stated) or reading.class_count == COCO_CLASSES - 1:
                 self._looks.append(Guard._for_missing_objectness)
         has_six_columns = reading.has_objectness + reading.class_count >= 2 and self._level.box.channel.axis == 2
         if reading.rows in FINISHED_ROW_COUNTS and not _is_grid(reading.rows) and has_six_columns:
@@ -146,11 +154,14 @@ class Guard:
 
     def _check_range(self, outputs: Sequence[Any], image: int) -> None:
         scores = _sample(outputs, image, self._level, self._first_score)
-        if self._reading.logits:
+        if self._reading.logits and self.stated:
+            if self._reading.rows >= MANY_ROWS and look_like_probabilities(scores[:, 0]):
+                refuse("the scores are between 0 and 1, so they are no logits: leave out logits=True, and check layout")
+        elif self._reading.logits:
             if scores.min() >= 0 and 0 < scores.max() <= 1:
-                raise MisreadError(
+                refuse(
                     "the scores are between 0 and 1, but those of maps are taken for logits: if the model applies the "
-                    "sigmoid, give the Head logits=False; or else logits=True"
+                    "sigmoid, give the Head logits=False"
                 )
         elif np.mean(scores < -SCORE_SLACK) > 0.5:
             cure = "give the Head" if self.has_head else "use a Postprocessor whose Head has"
@@ -168,7 +179,8 @@ class Guard:
             boxes = _read(outputs, image, box, np.append(np.arange(self._reading.rows), best_row), box.channels)
         is_small = np.abs(boxes).max(axis=1) < LARGEST_UNDECODED
         is_unit = (boxes[:, 2:] >= 0) & (boxes[:, 2:] <= LARGEST_UNIT_SIZE)
-        if is_small[-1] and is_small.mean() > 0.9 and not is_unit.all():
+        is_in_a_cell = np.median(boxes) != 0 or np.abs(boxes[-1, :2]).max() < USUAL_OFFSET  # Zeros tell nothing.
+        if is_small[-1] and is_in_a_cell and is_small.mean() > 0.9 and not is_unit.all():
             refuse(
                 "the boxes are neither in pixels nor from 0 to 1, so they look undecoded; read them with a "
                 "Postprocessor whose Head has layout='yolox'"
@@ -193,8 +205,9 @@ class Guard:
             return
         table = _read(outputs, image, box, np.arange(self._reading.rows), 6)
         scored = table[table[:, 4] > 0]
-        could_be_either = not self.has_head and not self.stated and self._reading.class_count == 1
-        if len(scored) < (1 if could_be_either else MANY_ROWS):
+        is_padded = 0 < len(scored) < len(table)
+        could_be_either = is_padded and not self.has_head and not self.stated and self._reading.class_count == 1
+        if not could_be_either and len(np.unique(scored, axis=0)) < MANY_ROWS:
             return
         if (table[:, 5] == table[:, 5].round()).all() and (scored[:, 2:4] >= scored[:, :2]).all():
             refuse(_END_TO_END)
@@ -207,8 +220,13 @@ def _is_grid(rows: int) -> bool:
 def _is_anchor_free(rows: int) -> bool:
     """Whether there could be one row for each cell of three strides. Three anchors on a square input are likelier."""
     coarse_cells, spare = divmod(rows, CELLS_PER_COARSE_CELL[0])
-    side = math.isqrt(coarse_cells // 3)
-    return not spare and coarse_cells >= 4 and not (coarse_cells == 3 * side * side and side > 10)
+    return not spare and coarse_cells >= 4 and not _has_three_anchors(rows)
+
+
+def _has_three_anchors(rows: int) -> bool:
+    """Whether these are the rows of a square input of over 320 pixels."""
+    side = math.isqrt(rows // (3 * CELLS_PER_COARSE_CELL[0]))
+    return side > 10 and rows == 3 * CELLS_PER_COARSE_CELL[0] * side * side
 
 
 def _first(outputs: Sequence[Any], image: int, field: Field, x: int = 0, channel: int = 0) -> float:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence, Sized
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -52,9 +53,18 @@ def head_from_onnx(path: Path, given: Fields) -> Head:
         if name in given:
             check_choice(name, given[name], choices)
     try:
-        return _Search(OnnxFile(path), given).head()
+        return _in_either_order(OnnxFile(path), given)
     except ValueError as error:
         raise ValueError(f"cannot make a Head from {path}: {error}") from None
+
+
+def _in_either_order(file: OnnxFile, given: Fields) -> Head:
+    """An accelerator may give its maps in another order of axes than the model that it was compiled from."""
+    if "channels_last" in given:
+        with suppress(ValueError):
+            head = _Search(file, {name: value for name, value in given.items() if name != "channels_last"}).head()
+            return dataclasses.replace(head, channels_last=given["channels_last"])
+    return _Search(file, given).head()
 
 
 def _ask(reason: str, *names: str) -> ValueError:
@@ -137,7 +147,8 @@ class _Search:
         shapes = self._shapes(head)
         reading = dataclasses.replace(head, scale=None, zero_point=None).read(shapes, ["float32"] * len(shapes))
         head = dataclasses.replace(head, **self._quantisation(), **self._logits(reading))
-        head.read(shapes, [output.dtype for output in self.outputs])
+        if "scale" not in self.stated:  # If it is, the outputs may be quantised only once the model is compiled.
+            head.read(shapes, [output.dtype for output in self.outputs])
         return head
 
     def _unchecked(self) -> Head:

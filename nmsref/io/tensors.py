@@ -19,6 +19,7 @@ import numpy as np
 
 from nmsref import arrays
 from nmsref.heads.layouts import COARSEST_SCORE_STEP
+from nmsref.heads.misread import SCORE_SLACK, look_like_probabilities
 from nmsref.io.tables import read_table
 from nmsref.io.text import open_text
 from nmsref.options import resolve
@@ -32,8 +33,6 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 SAFE_TORCH = "2.10"
 """Before this release a file can run code even under `weights_only` (CVE-2025-32434, CVE-2026-24747)."""
 SAMPLES = Path(__file__).parent.parent / "samples"
-SCORE_SLACK = 0.05
-"""Quantisation may put a probability this far outside 0..1."""
 LARGEST_MAP_AXIS = 2048
 """No side of a map is longer, nor has it more channels."""
 FEWEST_MAP_CHANNELS = 3 * (5 + 1)
@@ -53,6 +52,8 @@ class Source(NamedTuple):
     zero_point: float = 0
     sigmoid: bool | None = None
     """None refuses what cannot be scores from 0 to 1."""
+    check_head: bool = False
+    """Whether to refuse the sigmoid on scores that look like probabilities."""
 
 
 def expand(paths: Sequence[Path], order: Callable[[Path], Any] = Path) -> list[Path]:
@@ -106,7 +107,7 @@ def read_prediction(path: Path, source: Source = Source(), **head: Any) -> np.nd
         tensors = open_tensors(path, source)
         prediction = as_batch_of_rows(unflattened(tensors[chosen_key(tensors, source.key)](), source.shape))
         _refuse_a_map(prediction.shape, source)
-        return _with_probabilities(_dequantised(prediction, source), source.sigmoid, head)
+        return _with_probabilities(_dequantised(prediction, source), source, head)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from error
 
@@ -347,7 +348,8 @@ def _dequantised(values: np.ndarray, source: Source) -> np.ndarray:
     return (values.astype(np.float32) - np.float32(source.zero_point)) * np.float32(source.scale)
 
 
-def _with_probabilities(prediction: np.ndarray, sigmoid: bool | None, head: dict[str, Any]) -> np.ndarray:
+def _with_probabilities(prediction: np.ndarray, source: Source, head: dict[str, Any]) -> np.ndarray:
+    sigmoid = source.sigmoid
     try:
         options = resolve(prediction.shape, **head)
     except ValueError as error:
@@ -355,15 +357,22 @@ def _with_probabilities(prediction: np.ndarray, sigmoid: bool | None, head: dict
     prediction = prediction.copy() if sigmoid else prediction
     table = options.rows_layout.as_rows(prediction)
     scores = table[..., 4 : table.shape[2] - options.nm]
+    if sigmoid and source.check_head and look_like_probabilities(scores[..., 0]):
+        raise ValueError(
+            "its first scores are between 0 and 1, so they are no logits: leave out --sigmoid, and check --layout and "
+            "--nm. If it is meant so, pass --no-check-head"
+        )
     if sigmoid:
         with np.errstate(over="ignore"):
             scores[...] = 1 / (1 + np.exp(-scores))
     elif sigmoid is None:
         low, high = np.fmin.reduce(scores, axis=None, initial=0), np.fmax.reduce(scores, axis=None, initial=0)
         if low < -SCORE_SLACK or high > 1 + SCORE_SLACK:
+            advice = "If they are logits give --sigmoid; if quantised, --scale and --zero-point. "
+            if look_like_probabilities(scores[..., 0]):
+                advice = "The first of them are probabilities, so if masks or keypoints follow, give --nm. "
             raise ValueError(
-                f"read as {options.layout}, its scores run from {low:.4g} to {high:.4g}, not 0 to 1. If they are "
-                "logits give --sigmoid; if quantised, --scale and --zero-point; if masks or keypoints follow, --nm. "
+                f"read as {options.layout}, its scores run from {low:.4g} to {high:.4g}, not 0 to 1. {advice}"
                 "Otherwise check --layout (`nmsref run` has end2end, for rows of corners, score and class) and "
                 "--dtype (big-endian is '>f4'), or accept them with --no-sigmoid"
             )

@@ -22,7 +22,8 @@ from nmsref.backends.cpu.sources import Record, Types, fetch_rows, open_field, s
 from nmsref.backends.overlap import larger
 from nmsref.heads.reading import BoxForm
 
-CENTRE, SQUARED, OFFSETS = int(BoxForm.CENTRE), int(BoxForm.SQUARED), int(BoxForm.OFFSETS)
+CENTRE, CORNERS = int(BoxForm.CENTRE), int(BoxForm.CORNERS)
+SQUARED, OFFSETS = int(BoxForm.SQUARED), int(BoxForm.OFFSETS)
 
 
 @inline
@@ -37,9 +38,10 @@ def decode_rows(outputs: Outputs, run: Record, image: int, rows: Span, count: in
     for column in range(4):  # Leftover bits could be subnormal numbers, which are slow.
         store(boxes, 4 * count + column * WIDTH, splat(cast(0, boxes)))
     fetch_rows(outputs, run.box, image, part(rows, 0, count), boxes)
+    unit_x, unit_y = cast(run.unit_x, boxes), cast(run.unit_y, boxes)
     for first in steps(0, 4 * count, 4 * WIDTH):
         a, b, c, d = load_boxes(boxes, first)
-        a, b, c, d = a * run.unit_x, b * run.unit_y, c * run.unit_x, d * run.unit_y
+        a, b, c, d = a * unit_x, b * unit_y, c * unit_x, d * unit_y
         store_boxes(boxes, first, _corners(a, b, c, d) if run.form == CENTRE and not run.rotated else (a, b, c, d))
     return 0
 
@@ -99,11 +101,14 @@ def _distances(values: Span, bins: int, sides: Span) -> tuple[Lanes, Lanes, Lane
         for number in steps(1, bins):  # If a value is NaN, so is its side, whatever the largest is taken to be.
             top = larger(load(values, first + number * WIDTH), top)
         largest = converted(top, FLOAT64)
+        if bins == 1:
+            store(sides, side * WIDTH, largest)
+            continue
         total = moment = splat(FLOAT64)
-        for number in steps(bins if bins > 1 else 0):
+        for number in steps(bins):
             weight = exp(converted(load(values, first + number * WIDTH), FLOAT64) - largest)
             total, moment = total + weight, moment + weight * number
-        store(sides, side * WIDTH, moment / total if bins > 1 else largest)
+        store(sides, side * WIDTH, moment / total)
     return load(sides, 0), load(sides, WIDTH), load(sides, 2 * WIDTH), load(sides, 3 * WIDTH)
 
 
@@ -151,8 +156,8 @@ def decode_turned_sides(outputs: Outputs, run: Record, image: int, rows: Span, c
 
 def decode_extras(outputs: Outputs, run: Record, image: int, rows: Span, count: int, extras: Span) -> int:
     """For one row, and nothing past it."""
-    weight, weighted = cast(1, extras), len(extras) - run.rotated if run.weighted_extras else 0
-    if weighted:
+    weight = cast(1, extras)
+    if run.weighted_extras:
         fetch_rows(outputs, run.objectness, image, rows, extras)
         weight = cast(squash(extras[0], run.logits), extras)
     fetch_rows(outputs, run.extras, image, rows, extras)
@@ -163,7 +168,7 @@ def decode_extras(outputs: Outputs, run: Record, image: int, rows: Span, count: 
         columns, lines = _cells(run, splat(rows[0]))
         origin_x, origin_y = lane(columns, 0) + run.keypoint_shift, lane(lines, 0) + run.keypoint_shift
         for x in steps(0, len(extras), run.keypoint_size):
-            if run.form < SQUARED:
+            if run.form == CENTRE or run.form == CORNERS:
                 extras[x] *= cast(run.unit_x, extras)
                 extras[x + 1] *= cast(run.unit_y, extras)
             else:
@@ -171,8 +176,9 @@ def decode_extras(outputs: Outputs, run: Record, image: int, rows: Span, count: 
                 extras[x + 1] = (extras[x + 1] * run.keypoint_gain + origin_y) * run.stride
             if run.keypoint_size == 3:
                 extras[x + 2] = squash(extras[x + 2], run.keypoint_logits)
-    for each in steps(weighted):
-        extras[each] *= weight
+    if run.weighted_extras:
+        for each in steps(len(extras) - 1 if run.rotated else len(extras)):  # The angle never is.
+            extras[each] *= weight
     return 0
 
 

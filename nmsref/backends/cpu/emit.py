@@ -39,11 +39,12 @@ def gather(
             number = 0
             while row >= runs[number].first_row + runs[number].rows:
                 number += 1
-            for extra in steps(0 if runs[number].extras.channels else nm):  # A label has none.
-                output[6 + extra] = 0
             if runs[number].extras.channels:
                 own = outputs, runs[number], image, part(span(rows), index, 1), 1, part(output, 6, nm)
                 call(runs[number].decode_extras, 0, own)
+            else:  # A label.
+                for extra in steps(nm):
+                    output[6 + extra] = 0
     return detections, kept_rows
 
 

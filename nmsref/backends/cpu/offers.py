@@ -198,7 +198,7 @@ def offer_best_of_rows(source: Source, turns: Turns, offers: Offers) -> int:
         best = largest(top)
         near = _nearly(best, source, weight, turns.logits)
         cls = last + lowest_bit(~bits(ending < near))  # The first that is not lower.
-        for block in steps(last - 1 & -WIDTH, -1, -WIDTH):
+        for block in steps((last - 1) & -WIDTH, -1, -WIDTH):
             hits = bits(read_lanes(values, start + block) >= near)
             cls = block + lowest_bit(hits) if hits else cls
         if read(values, start + cls) != best or near == -np.inf:
@@ -221,7 +221,7 @@ def offer_all_of_rows(source: Source, turns: Turns, offers: Offers) -> int:
             hits |= bits(read_lanes(values, start + block) > least) << (block - base)
             if block - base == WORD_BITS - WIDTH:
                 count, hits, base = _put_hits(offers, count, turn, base, hits), 0, block + WIDTH
-        hits |= bits(read_lanes(values, start + last) > least) >> overlap << (last + overlap - base)
+        hits |= (bits(read_lanes(values, start + last) > least) >> overlap) << (last + overlap - base)
         if hits or not base:  # A few more classes than fill a word seldom have one.
             count = _put_hits(offers, count, turn, base, hits)
     return count
@@ -248,7 +248,7 @@ def _window(source: Source, turns: Turns, turn: int) -> tuple[int, int, int]:
 def _marked_groups(marks: int, first_class: int, classes: int) -> int:
     """For a word's worth of classes: a bit for each group of planes to read."""
     groups = (classes - first_class + PLANES_AT_ONCE - 1) // PLANES_AT_ONCE
-    return marks >> (first_class // PLANES_AT_ONCE % MARK_BITS) & low_bits(groups) & low_bits(GROUPS_PER_WORD)
+    return (marks >> (first_class // PLANES_AT_ONCE % MARK_BITS)) & low_bits(groups) & low_bits(GROUPS_PER_WORD)
 
 
 @inline
@@ -302,8 +302,9 @@ def offer_all_of_planes(source: Source, turns: Turns, offers: Offers) -> int:
     while turn < turns.count:
         first_row, end, marks = _window(source, turns, turn)
         later_row = _later_row(turns, end)
-        for each in steps(turn, turn if len(turns.marks) else end):  # Without marks, each has an objectness.
-            floors = choose(lane_numbers(first_row) == turns.rows[each], _row_floor(source, turns, each), floors)
+        if not len(turns.marks):  # Then each row has an objectness, and a floor of its own.
+            for each in steps(turn, end):
+                floors = choose(lane_numbers(first_row) == turns.rows[each], _row_floor(source, turns, each), floors)
         # For each word of classes that has a hit, note its first class, and then each row's word.
         noted = 0
         for base in steps(0, source.channels, WORD_BITS):

@@ -3,7 +3,7 @@
 On a photo, crossing from Python three times would cost a tenth of the whole, and threads would queue for the GIL.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,15 @@ from nmsref.backends.cpu.simd.spans import span
 from nmsref.backends.cpu.simd.stored import Outputs
 from nmsref.backends.cpu.table import Comparison
 
-Suppression = tuple[int, bool, Comparison, int, int]
-"""The address of `suppress` (0 if it is not used), `agnostic`, how boxes are compared, `max_nms` and `max_det`."""
+
+class Suppression(NamedTuple):
+    address: int
+    """Of `suppress`; or 0, if boxes are rotated or suppression is soft."""
+    agnostic: bool
+    comparison: Comparison
+    max_nms: int
+    max_det: int
+
 
 _select, _gather = inline(select.function), inline(gather.function)
 

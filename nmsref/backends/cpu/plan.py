@@ -46,7 +46,7 @@ class Plan(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return self.selection[1]
+        return self.selection.stop
 
 
 def plan_for(outputs: Sequence[np.ndarray], reading: Reading, options: Options) -> Plan:
@@ -66,7 +66,7 @@ def plan_for(outputs: Sequence[np.ndarray], reading: Reading, options: Options) 
         describe_runs(outputs, reading, options, precision),
         thresholds.astype(dtype),
         np.array(options.class_groups or (), np.int32),
-        (0, reading.rows, options.conf_thres, most),
+        Selection(0, reading.rows, options.conf_thres, most),
         _suppression(suppressing, dtype),
         staged=bool(options.merge or suppressing.rotated or options.soft),
     )
@@ -83,7 +83,7 @@ def _suppression(options: Options, dtype: np.dtype) -> Suppression:
     )
     max_nms, max_det = (NO_CAP if cap is None else min(cap, NO_CAP) for cap in (options.max_nms, options.max_det))
     address = 0 if options.rotated or options.soft else link_suppress(dtype)
-    return address, options.agnostic, comparison, max_nms, max_det
+    return Suppression(address, options.agnostic, comparison, max_nms, max_det)
 
 
 @cache

@@ -110,9 +110,8 @@ class NumbaRunner:
         plan = self._labelled = self._labelled or with_labels(self._plan, outputs, self._task.reading)
         table = np.ones((len(labels[image]), LABEL_COLUMNS), plan.dtype)
         table[:, 1:] = labels[image].astype(np.float32) if plan.options.yolov5_quirks else labels[image]
-        return self._find(
-            (*outputs, table), image, plan._replace(selection=(0, plan.rows + len(table), *plan.selection[2:]))
-        )
+        selection = plan.selection._replace(stop=plan.rows + len(table))
+        return self._find((*outputs, table), image, plan._replace(selection=selection))
 
     def _find(self, outputs: Outputs, image: int, plan: Plan) -> Result:
         options, dtype, runs, thresholds, group_of_class, selection, suppression, staged = plan

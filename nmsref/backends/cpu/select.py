@@ -3,7 +3,7 @@
 The rows that pass then go through their offers, scores and decoder a few at a time, while they are in the cache.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,11 +21,17 @@ from nmsref.backends.cpu.sources import Record, open_field
 
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 """The candidates' boxes (n, 4), scores, classes and rows, in row then class order."""
-Selection = tuple[int, int, float, int]
-"""The rows' start and stop, the floor, and the most candidates that are wanted at once.
 
-A score must be above the floor, which is `conf_thres` or higher.
-"""
+
+class Selection(NamedTuple):
+    start: int
+    stop: int
+    """The rows to read."""
+    floor: float
+    """What a score must be above: `conf_thres`, or more."""
+    most: int
+    """The most candidates that are wanted at once."""
+
 
 DONE, TOO_MANY = 0, -2
 """How selecting ends, if not with `BAD_CLASS`. Unless it is `DONE`, there are no candidates."""
@@ -120,6 +126,8 @@ def select(outputs: Outputs, runs: Any, image: int, thresholds: np.ndarray, sele
             pairs = part(offers.pairs, 0, call(run.offer, 0, (source, turns, offers)))
             if count + len(pairs) + SLACK > len(scores):
                 room = GROWTH * (count + len(pairs) + len(turns.rows)) + SLACK
+                if GROWTH * room > most:  # Two lists of nearly the most would be held at once.
+                    room = most + len(offers.pairs)
                 boxes, scores, classes, rows = _with_room((boxes, scores, classes, rows), count, room)
 
             new_scores, new_classes = rest(span(scores), count), rest(span(classes), count)

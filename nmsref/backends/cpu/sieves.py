@@ -85,7 +85,7 @@ def sieve_planes(source: Source, logits: bool, floor: float, start: int, stop: i
             noted[note + 1] |= mark if hits else 0
             first += width
 
-    count, noted[0] = 0, noted[0] >> early << early
+    count, noted[0] = 0, noted[0] & (-1 << early)
     noted[2 * lines - 2] &= low_bits(stop - start - (lines - 1) * width)
     for line in steps(lines):
         hits = noted[2 * line]
@@ -104,11 +104,13 @@ def sieve_rows(source: Source, logits: bool, floor: float, start: int, stop: int
     values, width, least = source.values, line_width(source.values), raw_floor(floor, source, logits)
     count, first, last = 0, source.first + start * source.row_step, source.channels - width
     used, ahead = low_bits(source.channels if last < 0 else width), ROWS_AHEAD * source.row_step
-    for row in steps(start, stop if last < 0 else start):
-        passed.rows[count] = row
-        count += bits(last_line_under(values, first, least)) & used != used
-        first += source.row_step
-    for row in steps(start, start if last < 0 else stop):
+    if last < 0:  # They do not fill a line.
+        for row in steps(start, stop):
+            passed.rows[count] = row
+            count += (bits(last_line_under(values, first, least)) & used) != used
+            first += source.row_step
+        return count
+    for row in steps(start, stop):
         under = line_under(values, first, least) & line_under(values, first + last, least)  # The last may overlap.
         for item in steps(first + width, first + last, width):
             under = under & line_under(values, item, least)
@@ -140,8 +142,9 @@ def sieve_column(source: Source, logits: bool, floor: float, start: int, stop: i
         raw = read(values, source.first + row * step)
         passed.rows[count], passed.values[count] = row, raw
         count += raw > least
-    for turn in steps(count if holds_codes(values) else 0):
-        passed.values[turn] = (passed.values[turn] - source.zero_point) * source.scale
+    if holds_codes(values):
+        for turn in steps(count):
+            passed.values[turn] = (passed.values[turn] - source.zero_point) * source.scale
     return count
 
 

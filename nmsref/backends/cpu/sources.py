@@ -64,9 +64,10 @@ RUN = _record(
 Record = Any
 
 BOX_COLUMNS = 4
+LOG_2 = math.log(2)
+LARGEST = float(np.finfo(np.float32).max)
 MARGIN = 1e-4
 """Far more, as a share of a score, than all roundings between a raw number and that score."""
-LOG_2 = math.log(2)
 TINIEST = 2e-45
 """More than the step of a subnormal float32, whose rounding is no share of it."""
 
@@ -131,19 +132,23 @@ def raw_floor(floor: float, source: Source, logits: bool) -> Any:
     value = value if value > 0 else 0.0
     if logits:
         value = _under_log(value / (1 - value)) if value < 1 else np.inf
+    elif value > LARGEST:  # Rounded up to infinity, it would keep out an infinite score.
+        value = LARGEST
     if holds_codes(source.values):
-        value = np.floor(value / source.scale + source.zero_point)
+        value = np.floor(value / source.scale) + source.zero_point
     return as_raw(value, source.values)
 
 
 def fetch(source: Source, rows: Span, target: Span) -> int:
     """Write the values of these rows, one row after another."""
     step = source.channel_step
-    for slot in steps(len(rows) if source.channels == BOX_COLUMNS else 0):
-        start = source.first + rows[slot] * source.row_step
-        for channel in range(BOX_COLUMNS):
-            target[BOX_COLUMNS * slot + channel] = value_at(source, start + channel * step)
-    for slot in steps(0 if source.channels == BOX_COLUMNS else len(rows)):
+    if source.channels == BOX_COLUMNS:  # With fixed bounds, it unrolls.
+        for slot in steps(len(rows)):
+            start = source.first + rows[slot] * source.row_step
+            for channel in range(BOX_COLUMNS):
+                target[BOX_COLUMNS * slot + channel] = value_at(source, start + channel * step)
+        return 0
+    for slot in steps(len(rows)):
         start = source.first + rows[slot] * source.row_step
         for channel in steps(source.channels):
             target[source.channels * slot + channel] = value_at(source, start + channel * step)

@@ -16,7 +16,7 @@ from nmsref.backends.cpu.plan import NO_CAP, Plan
 from nmsref.backends.cpu.pool import spread
 from nmsref.backends.cpu.rotated import suppress_rotated
 from nmsref.backends.cpu.scores import BAD_CLASS
-from nmsref.backends.cpu.select import DONE, select
+from nmsref.backends.cpu.select import DONE, Selection, select
 from nmsref.backends.cpu.simd.stored import Outputs
 from nmsref.backends.cpu.soft import soften
 from nmsref.backends.cpu.suppress import suppress
@@ -40,21 +40,21 @@ class Image(NamedTuple):
 
 def detect_in_stages(image: Image, plan: Plan, threads: int) -> Result:
     shares = [range(plan.rows * share // threads, plan.rows * (share + 1) // threads) for share in range(threads)]
-    _, _, floor, most = plan.selection
+    floor, most = plan.selection.floor, plan.selection.most
     parts = spread(partial(_select, image, plan, floor, most if most == NO_CAP else most // threads), shares, threads)
     if not all(fits for _, fits in parts):
         return detect_in_bands(image, plan)
-    found, (*_, max_nms, _) = bands.joined([part for part, _ in parts]), plan.suppression
+    found = bands.joined([part for part, _ in parts])
     del parts
-    return _output(image, plan, found, *_suppress(image, plan, found, max_nms))
+    return _output(image, plan, found, *_suppress(image, plan, found, plan.suppression.max_nms))
 
 
 def detect_in_bands(image: Image, plan: Plan) -> Result:
     """Suppress among the best candidates, and fetch more only while they could change the result."""
     options, step = plan.options, max(SCORES_PER_SLICE // len(plan.thresholds), 1)
     slices = [range(start, min(start + step, plan.rows)) for start in range(0, plan.rows, step)]
-    _, _, conf, most = plan.selection
-    *_, max_nms, max_det = plan.suppression
+    conf, most = plan.selection.floor, plan.selection.most
+    max_nms, max_det = plan.suppression.max_nms, plan.suppression.max_det
 
     def select(rows: range, floor: float) -> Candidates:
         return _select(image, plan, floor, NO_CAP, rows)[0]
@@ -87,7 +87,7 @@ def _is_settled(kept: np.ndarray, decayed: np.ndarray | None, max_det: int, mark
 
 def _select(image: Image, plan: Plan, floor: float, most: int, rows: range) -> tuple[Candidates, bool]:
     """The candidates in these rows, and whether they are no more than `most`. If not, none is returned."""
-    selection = rows.start, rows.stop, floor, most
+    selection = Selection(rows.start, rows.stop, floor, most)
     arrays, status = select[plan.dtype](image.outputs, plan.runs, image.number, plan.thresholds, selection)
     if status == BAD_CLASS:
         refuse_class(len(plan.thresholds))
@@ -97,11 +97,11 @@ def _select(image: Image, plan: Plan, floor: float, most: int, rows: range) -> t
 def _suppress(image: Image, plan: Plan, found: Candidates, max_nms: int) -> tuple[np.ndarray, np.ndarray | None]:
     """The positions kept and, after soft suppression, their scores."""
     options, dtype, groups = plan.options, plan.dtype, _groups(plan, found)
-    address, _, comparison, _, max_det = plan.suppression
+    comparison, max_det = plan.suppression.comparison, plan.suppression.max_det
     if options.soft:
         decay = options.soft == "gaussian", options.sigma, options.conf_thres
         return soften[dtype, dtype](found.boxes, found.scores, groups, comparison, decay, max_nms, max_det)
-    if address:
+    if plan.suppression.address:  # Finished rows take this way even if they are rotated.
         return suppress[dtype, dtype](found.boxes, found.scores, groups, comparison, max_nms, max_det), None
     compared = np.empty((len(found.scores), 5))
     compared[:, :4], compared[:, 4] = found.boxes, _gather(image, plan, found, np.arange(len(compared)))[0][:, -1]
@@ -117,7 +117,7 @@ def _output(image: Image, plan: Plan, found: Candidates, kept: np.ndarray, decay
     if decayed is not None:
         detections[:, 4] = decayed
     if options.merges(len(found.scores)):
-        _, _, comparison, max_nms, _ = plan.suppression
+        comparison, max_nms = plan.suppression.comparison, plan.suppression.max_nms
         if options.yolov5_quirks:
             comparison = comparison[0], float(dtype.type(options.iou_thres)), comparison[2]
         groups = _groups(plan, found)

@@ -31,7 +31,7 @@ def front(array: np.ndarray, count: int) -> np.ndarray:
 
 def borrowed(arrays: tuple[np.ndarray, ...], number: int, count: int, example: Any) -> np.ndarray:
     """The first items of a dense array, taken to be of the type of `example`. It holds no reference."""
-    return np.frombuffer(arrays[number], np.asarray(example).dtype, count)
+    return np.frombuffer(arrays[number] if count else b"", np.asarray(example).dtype, count)
 
 
 def borrowed_table(arrays: tuple[np.ndarray, ...], number: int, rows: int, columns: int, example: Any) -> np.ndarray:
