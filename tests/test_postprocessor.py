@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -273,17 +274,18 @@ def test_any_memory_layout_is_read_and_none_is_written():
     assert len(wanted[1].rows) > 3
 
 
-def test_each_result_owns_only_its_own_memory():
+@pytest.mark.parametrize("name", ["boxes", "scores", "classes", "rows", "keypoints"])
+def test_each_result_owns_only_its_own_memory(name):
+    """Whoever keeps one array keeps nothing else of the call."""
     head = Head("yolov8-rows", num_classes=2, task="pose", keypoint_shape=(1, 2))
-    for found in Postprocessor(head, 0.01)(rows(images=2), (333, 500)):
-        assert len(found.rows) > 0
-        for field in filter(lambda field: field is not None, vars(found).values()):
-            allocated = field.nbytes if field.flags.owndata else field.base.size  # Or a kernel made it, in bytes.
-            assert (allocated, field.flags.c_contiguous, isinstance(field.base, np.ndarray)) == (
-                field.nbytes,
-                True,
-                False,
-            )
+    post, outputs = Postprocessor(head, 0.0, 1.0), np.tile(rows(images=2), (1, 20, 1))
+    post(outputs, (333, 500))
+    tracemalloc.start()
+    field = getattr(post(outputs, (333, 500))[0], name)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert field.flags.c_contiguous
+    assert 10_000 < field.nbytes <= held < 1.2 * field.nbytes
 
 
 def test_tensors_give_tensors():
