@@ -13,6 +13,7 @@ runner.py calls them, with the arguments that plan.py and runs.py have prepared.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,6 @@ from nmsref.backends.cpu.suppress import suppress
 from nmsref.backends.cpu.usual import suppress_usual
 from nmsref.errors import BackendError
 from nmsref.options import FEATURES, Options
-
-_FLOAT32 = np.dtype(np.float32)
 
 
 class NumbaBackend(Backend):
@@ -51,12 +50,16 @@ class NumbaBackend(Backend):
             return super().prepare(outputs, task)
         return NumbaRunner(outputs, task)
 
+    @cached_property
+    def _suppress_single(self) -> int:
+        return link_suppress(np.dtype(np.float32))
+
     def usual_nms(self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float) -> np.ndarray:
         """`nms`, for float32 in both and no classes."""
         count = len(scores)
         if boxes.strides != (16, 4) or scores.strides != (4,) or count > INDEX_MASK:
             return self.nms(boxes, scores, iou_thres, None)
-        return suppress_usual[None]((boxes, scores), count, round_down(iou_thres), link_suppress(_FLOAT32))
+        return suppress_usual[None]((boxes, scores), count, round_down(iou_thres), self._suppress_single)
 
     def nms(
         self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float, classes: np.ndarray | None, overlap: str = "iou"
@@ -65,7 +68,7 @@ class NumbaBackend(Backend):
             boxes, scores = _readable(boxes, scores)
         dtype, groups = boxes.dtype, as_groups(classes)
         comparison = comparison_for(overlap, iou_thres, dtype)
-        return suppress[dtype, scores.dtype](boxes, scores, groups, comparison, NO_CAP, NO_CAP)
+        return suppress[dtype, scores.dtype](boxes, scores, groups, comparison, NO_CAP, NO_CAP, NO_CAP)
 
     def nms_rotated(
         self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float, classes: np.ndarray | None

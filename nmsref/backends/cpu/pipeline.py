@@ -24,6 +24,7 @@ class Suppression(NamedTuple):
     comparison: Comparison
     max_nms: int
     max_det: int
+    first_round: int
 
 
 _select, _gather = inline(select.function), inline(gather.function)
@@ -42,12 +43,13 @@ def detect(
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """The detections, their input rows, and how selecting ended. `group_of_class` is empty if each is its own."""
     (boxes, scores, classes, rows), status = _select(outputs, runs, image, thresholds, selection)
-    suppress, agnostic, comparison, max_nms, max_det = suppression
+    suppress, agnostic, comparison, max_nms, max_det, first_round = suppression
     groups = classes
     if agnostic or len(group_of_class):
         groups = empty(0 if agnostic else len(classes), INT32)
         for index in steps(len(groups)):
             span(groups)[index] = span(group_of_class)[span(classes)[index]]
-    kept = call(suppress, borrowed(outputs, 0, 0, INT64), (boxes, scores, groups, comparison, max_nms, max_det))
+    like_result = borrowed(outputs, 0, 0, INT64)
+    kept = call(suppress, like_result, (boxes, scores, groups, comparison, max_nms, max_det, first_round))
     detections, kept_rows = _gather(outputs, runs, image, nm, kept, boxes, scores, classes, rows)
     return detections, kept_rows, status

@@ -26,6 +26,9 @@ FLOOD = 1 << 18
 SCORES_PER_CANDIDATE = 16
 """Candidates are a flood if they are more than `FLOOD`, and more than one for this many scores."""
 
+FIRST_ROUND, FIRST_ROUND_WITH_OBJECTNESS = 4, 7
+"""With a cap, the candidates that are ranked at first for each detection wanted. Anchors make more of each object."""
+
 NO_CAP = INDEX_MASK
 
 LABEL_COLUMNS = 6
@@ -83,13 +86,14 @@ def _suppression(options: Options, dtype: np.dtype) -> Suppression:
     )
     max_nms, max_det = (NO_CAP if cap is None else min(cap, NO_CAP) for cap in (options.max_nms, options.max_det))
     address = 0 if options.rotated or options.soft else link_suppress(dtype)
-    return Suppression(address, options.agnostic, comparison, max_nms, max_det)
+    per_detection = FIRST_ROUND_WITH_OBJECTNESS if options.rows_layout.has_objectness else FIRST_ROUND
+    return Suppression(address, options.agnostic, comparison, max_nms, max_det, per_detection * max_det)
 
 
 @cache
 def link_suppress(dtype: np.dtype) -> int:
     boxes, scores, comparison = np.empty((0, 4), dtype), np.empty(0, dtype), comparison_for("iou", 0.5, dtype)
-    return suppress.link((dtype, dtype), boxes, scores, NO_CLASSES, comparison, NO_CAP, NO_CAP)
+    return suppress.link((dtype, dtype), boxes, scores, NO_CLASSES, comparison, NO_CAP, NO_CAP, NO_CAP)
 
 
 def _most_at_once(score_count: int, options: Options) -> int:

@@ -102,7 +102,8 @@ def _suppress(image: Image, plan: Plan, found: Candidates, max_nms: int) -> tupl
         decay = options.soft == "gaussian", options.sigma, options.conf_thres
         return soften[dtype, dtype](found.boxes, found.scores, groups, comparison, decay, max_nms, max_det)
     if plan.suppression.address:  # Finished rows take this way even if they are rotated.
-        return suppress[dtype, dtype](found.boxes, found.scores, groups, comparison, max_nms, max_det), None
+        limits = max_nms, max_det, plan.suppression.first_round
+        return suppress[dtype, dtype](found.boxes, found.scores, groups, comparison, *limits), None
     compared = np.empty((len(found.scores), 5))
     compared[:, :4], compared[:, 4] = found.boxes, _gather(image, plan, found, np.arange(len(compared)))[0][:, -1]
     if offset := comparison[2]:

@@ -37,8 +37,6 @@ UNINDEXED = 448
 UNBINNED = 192
 """With up to this many candidates in all, even binning them by class does not pay."""
 
-FIRST_ROUND = 5
-"""With a cap, the first round ranks this many candidates for each detection wanted."""
 NEARLY_ALL = 0.875
 """A round that would take this share of the candidates that are left takes them all."""
 MARGIN, MOST_GROWTH = 1.5, 8
@@ -117,9 +115,18 @@ def _next_round(done: int, kept: int, cap: int) -> int:
 
 @Kernel
 def suppress(
-    boxes: np.ndarray, scores: np.ndarray, classes: np.ndarray, comparison: Comparison, max_nms: int, cap: int
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    classes: np.ndarray,
+    comparison: Comparison,
+    max_nms: int,
+    cap: int,
+    first_round: int,
 ) -> np.ndarray:
-    """The indices kept, best first. `classes` is int32 and not negative."""
+    """The indices kept, best first. `classes` is int32 and not negative.
+
+    Only the best `first_round` candidates are ranked at first, in the hope that they fill the cap.
+    """
     measure, threshold, offset = comparison
     scene = Scene(span(boxes), span(classes), offset, measure)
     keys_room, scratch_room = key_space(len(scores)), work_space(len(scores), scene.boxes)
@@ -130,7 +137,7 @@ def suppress(
 
     # keys[done - kept : done] are the keepers so far. Each round sweeps them again, followed by the next best.
     done = kept = 0
-    step = FIRST_ROUND * cap
+    step = first_round
     while done < limit and kept < cap:
         if step >= NEARLY_ALL * (limit - done):
             step = limit - done

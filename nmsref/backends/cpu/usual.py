@@ -12,9 +12,8 @@ from nmsref.backends.overlap import IOU
 @Kernel
 def suppress_usual(boxes_and_scores: Outputs, count: int, threshold: float, suppress: int) -> np.ndarray:
     """For dense float32 arrays, of which only the addresses are taken. `suppress` is that function's address."""
-    boxes, scores = (
-        borrowed_table(boxes_and_scores, 0, count, 4, FLOAT32),
-        borrowed(boxes_and_scores, 1, count, FLOAT32),
-    )
+    boxes = borrowed_table(boxes_and_scores, 0, count, 4, FLOAT32)
+    scores = borrowed(boxes_and_scores, 1, count, FLOAT32)
     no_classes, like_result = borrowed(boxes_and_scores, 1, 0, INT32), borrowed(boxes_and_scores, 1, 0, INT64)
-    return call(suppress, like_result, (boxes, scores, no_classes, (IOU, threshold, 0.0), INDEX_MASK, INDEX_MASK))
+    comparison = IOU, threshold, 0.0
+    return call(suppress, like_result, (boxes, scores, no_classes, comparison, INDEX_MASK, INDEX_MASK, INDEX_MASK))

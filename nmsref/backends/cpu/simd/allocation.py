@@ -3,9 +3,12 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.extending import box, models, register_model
 from numba.np.arrayobj import populate_array
+from numba.np.numpy_support import as_dtype
 
 from nmsref.backends.cpu.jit import OutputsType, primitive
 
@@ -13,6 +16,13 @@ INT32, INT64, FLOAT32, FLOAT64 = np.int32(0), np.int64(0), np.float32(0), np.flo
 """Examples of types."""
 
 _ALIGNMENT = 64
+
+
+class _PlainArray(types.Array):
+    """A type of its own, so that it can return to Python in its own way."""
+
+    def __init__(self, dtype: Any, ndim: int) -> None:
+        super().__init__(dtype, ndim, "C", name=f"PlainArray({dtype}, {ndim})")
 
 
 def empty(count: int, example: Any) -> np.ndarray:
@@ -38,6 +48,26 @@ def borrowed_table(arrays: tuple[np.ndarray, ...], number: int, rows: int, colum
     return borrowed(arrays, number, rows * columns, example).reshape(rows, columns)
 
 
+@register_model(_PlainArray)
+class _PlainArrayModel(models.ArrayModel):
+    pass
+
+
+@box(_PlainArray)
+def _to_python(array_type: _PlainArray, array: Any, c: Any) -> Any:
+    """As Numba does it, except that Numba unpickles the class `np.ndarray` for each array."""
+    kind, dtype = (
+        c.env_manager.read_const(c.env_manager.add_const(each)) for each in (np.ndarray, as_dtype(array_type.dtype))
+    )
+    described, int32 = c.builder.bitcast(cgutils.alloca_once_value(c.builder, array), cgutils.voidptr_t), ir.IntType(32)
+    arguments = [described, kind, int32(array_type.ndim), int32(1), dtype]  # 1 for writable.
+    signature = ir.FunctionType(kind.type, [each.type for each in arguments])
+    adapt = cgutils.get_or_insert_function(c.builder.module, signature, "NRT_adapt_ndarray_to_python_acqref")
+    result = c.builder.call(adapt, arguments)
+    c.context.nrt.decref(c.builder, array_type, array)
+    return result
+
+
 def _filled_in(context: Any, builder: Any, array_type: Any, data: Any, shape: list[Any], memory: Any) -> Any:
     array, item_bytes = context.make_array(array_type)(context, builder), shape[0].type(array_type.dtype.bitwidth // 8)
     strides = [builder.mul(columns, item_bytes) for columns in shape[1:]] + [item_bytes]
@@ -45,8 +75,8 @@ def _filled_in(context: Any, builder: Any, array_type: Any, data: Any, shape: li
     return array._getvalue()
 
 
-@primitive(empty, lambda _, example: types.Array(example, 1, "C"), types.Integer, types.Number)
-@primitive(empty_table, lambda _, __, example: types.Array(example, 2, "C"), types.Integer, types.Integer, types.Number)
+@primitive(empty, lambda _, example: _PlainArray(example, 1), types.Integer, types.Number)
+@primitive(empty_table, lambda _, __, example: _PlainArray(example, 2), types.Integer, types.Integer, types.Number)
 def _empty(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     shape = [context.cast(builder, *each, types.intp) for each in zip(arguments[:-1], signature.args, strict=False)]
     size = shape[0].type(signature.return_type.dtype.bitwidth // 8)
@@ -56,8 +86,8 @@ def _empty(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return _filled_in(context, builder, signature.return_type, context.nrt.meminfo_data(builder, memory), shape, memory)
 
 
-@primitive(borrowed, lambda *given: types.Array(given[-1], 1, "C"), OutputsType, *[types.Number] * 3)
-@primitive(borrowed_table, lambda *given: types.Array(given[-1], 2, "C"), OutputsType, *[types.Number] * 4)
+@primitive(borrowed, lambda *given: _PlainArray(given[-1], 1), OutputsType, *[types.Number] * 3)
+@primitive(borrowed_table, lambda *given: _PlainArray(given[-1], 2), OutputsType, *[types.Number] * 4)
 def _borrowed(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     addresses, number, *shape, _ = arguments
     data = builder.inttoptr(builder.load(builder.gep(addresses, [number])), cgutils.voidptr_t)
