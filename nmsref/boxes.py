@@ -8,6 +8,7 @@ import numpy as np
 
 from nmsref import arrays, backends, dispatch
 from nmsref.arrays import Floats, Indices, NumpyLike, TensorT
+from nmsref.backends.base import round_down
 from nmsref.checks import check_choice, check_positive, check_threshold
 from nmsref.integrations import torch_stand_ins
 from nmsref.options import OVERLAPS, SOFT_METHODS, Overlap, SoftMethod
@@ -42,13 +43,14 @@ def nms(boxes: Any, scores: Any, iou_threshold: float, *, backend: str = "auto",
         type(boxes) is type(scores) is np.ndarray
         and boxes.dtype is scores.dtype is _FLOAT32
         and scores.ndim == 1
-        and boxes.shape == (len(scores), 4)
+        and boxes.shape == (count := len(scores), 4)
         and type(iou_threshold) is float
         and 0.0 <= iou_threshold <= 1.0
         and backend == "auto"
-        and overlap == "iou"
     ):
-        return dispatch.on_cpu().usual_nms(boxes, scores, iou_threshold)
+        if overlap == "iou" and boxes.strides == (16, 4) and scores.strides == (4,):
+            return dispatch.on_cpu().usual_nms((boxes, scores), count, round_down(iou_threshold))
+        return dispatch.on_cpu().nms(boxes, scores, iou_threshold, None, check_choice("overlap", overlap, OVERLAPS))
     if arrays.recorded(boxes, scores):
         return torch_stand_ins().on_boxes(
             "nms", [boxes, scores], iou_threshold=iou_threshold, backend=backend, overlap=overlap

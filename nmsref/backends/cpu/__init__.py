@@ -19,15 +19,15 @@ from typing import Any
 import numpy as np
 
 from nmsref import arrays
-from nmsref.backends.base import Backend, Batch, Runner, Task, round_down
+from nmsref.backends.base import Backend, Batch, Runner, Task
 from nmsref.backends.cpu.groups import as_groups
-from nmsref.backends.cpu.plan import NO_CAP, comparison_for, link_suppress
+from nmsref.backends.cpu.plan import NO_CAP, comparison_for
 from nmsref.backends.cpu.rank import INDEX_MASK
 from nmsref.backends.cpu.rotated import suppress_rotated
 from nmsref.backends.cpu.runner import NumbaRunner
 from nmsref.backends.cpu.soft import soften
 from nmsref.backends.cpu.suppress import suppress
-from nmsref.backends.cpu.usual import suppress_usual
+from nmsref.backends.cpu.usual import TOO_MANY_BOXES, UsualNms, prepare_usual_nms
 from nmsref.errors import BackendError
 from nmsref.options import FEATURES, Options
 
@@ -51,15 +51,8 @@ class NumbaBackend(Backend):
         return NumbaRunner(outputs, task)
 
     @cached_property
-    def _suppress_single(self) -> int:
-        return link_suppress(np.dtype(np.float32))
-
-    def usual_nms(self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float) -> np.ndarray:
-        """`nms`, for float32 in both and no classes."""
-        count = len(scores)
-        if boxes.strides != (16, 4) or scores.strides != (4,) or count > INDEX_MASK:
-            return self.nms(boxes, scores, iou_thres, None)
-        return suppress_usual[None]((boxes, scores), count, round_down(iou_thres), self._suppress_single)
+    def usual_nms(self) -> UsualNms:
+        return prepare_usual_nms()
 
     def nms(
         self, boxes: np.ndarray, scores: np.ndarray, iou_thres: float, classes: np.ndarray | None, overlap: str = "iou"
@@ -93,7 +86,7 @@ class NumbaBackend(Backend):
 
 def _readable(boxes: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(scores) > INDEX_MASK:
-        raise BackendError(f"the numba backend takes at most {INDEX_MASK} boxes, got {len(scores)}")
+        raise BackendError(TOO_MANY_BOXES)
     return _dense(boxes), _dense(scores)
 
 

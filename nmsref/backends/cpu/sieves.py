@@ -47,16 +47,22 @@ class Passed(NamedTuple):
 
 
 @inline
-def _all_under(values: Stored, first: int, step: int, planes: int, floor: Any) -> int:
-    """A bit for each place of a line at which nothing in a group of planes, `step` apart, is above `floor`."""
+def _all_under(values: Stored, first: int, step: int, planes: int, floor: Any, ahead: int) -> int:
+    """A bit for each place of a line at which nothing in a group of planes, `step` apart, is above `floor`.
+
+    In each plane, the item that is `ahead` by so many starts loading.
+    """
     reach = (PLANES_AT_ONCE - 1) * step if step > 0 else 0
     if planes >= PLANES_AT_ONCE and first + reach + line_width(values) <= size(values):
+        for plane in range(PLANES_AT_ONCE):
+            prefetch_line(values, first + plane * step + ahead)
         under = line_under(values, first, floor)
         for plane in range(1, PLANES_AT_ONCE):
             under = under & line_under(values, first + plane * step, floor)
         return bits(under)
     all_under = -1
     for plane in steps(planes if planes < PLANES_AT_ONCE else PLANES_AT_ONCE):
+        prefetch_line(values, first + plane * step + ahead)
         all_under &= bits(last_line_under(values, first + plane * step, floor))
     return all_under
 
@@ -74,13 +80,12 @@ def sieve_planes(source: Source, logits: bool, floor: float, start: int, stop: i
         noted[place] = 0
     for plane in steps(0, source.channels, PLANES_AT_ONCE):
         first, mark = source.first + plane * source.channel_step + start, 1 << (plane // PLANES_AT_ONCE % MARK_BITS)
+        planes, to_next_group = source.channels - plane, PLANES_AT_ONCE * source.channel_step - lines * width
         for note in steps(0, 2 * lines, 2):
-            hits = _all_under(values, first, source.channel_step, source.channels - plane, least) ^ whole_line
-            ahead = first + LINES_AHEAD * width
-            if note + 2 * LINES_AHEAD >= 2 * lines:  # Past the end of these planes come the next group's.
-                ahead += PLANES_AT_ONCE * source.channel_step - lines * width
-            for each in range(PLANES_AT_ONCE):
-                prefetch_line(values, ahead + each * source.channel_step)
+            ahead = LINES_AHEAD * width
+            if note + 2 * LINES_AHEAD >= 2 * lines and planes > PLANES_AT_ONCE:
+                ahead += to_next_group
+            hits = _all_under(values, first, source.channel_step, planes, least, ahead) ^ whole_line
             noted[note] |= hits
             noted[note + 1] |= mark if hits else 0
             first += width
