@@ -36,6 +36,8 @@ class Selection(NamedTuple):
 DONE, TOO_MANY = 0, -2
 """How selecting ends, if not with `BAD_CLASS`. Unless it is `DONE`, there are no candidates."""
 
+SURE_FLOOD = 4
+"""If the rows that are left look set to give this many times the most, that is not waited for."""
 GROWTH = 2
 SLACK = 2 * WIDTH
 """The items past its end that a list may have written, or read, by whole vectors."""
@@ -133,7 +135,8 @@ def select(outputs: Outputs, runs: Any, image: int, thresholds: np.ndarray, sele
             new_scores, new_classes = rest(span(scores), count), rest(span(classes), count)
             found = Found(new_scores, new_classes, rest(span(rows), count), like, least_weight)
             more = call(run.score, 0, (source, turns, pairs, run.squash, found))
-            if more == BAD_CLASS or count + more > most:
+            at_this_rate = more * (passed_count - turn) // turns.count
+            if more == BAD_CLASS or count + more > most or at_this_rate > SURE_FLOOD * most:
                 status = BAD_CLASS if more == BAD_CLASS else TOO_MANY
                 break
             if more:
