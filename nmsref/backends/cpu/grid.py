@@ -23,7 +23,7 @@ from nmsref.backends.overlap import larger, smaller
 LEVEL_BITS = 2
 """A size level spans 2**2 binary exponents."""
 
-CELLS_ACROSS, CELLS_DOWN = 0.8, 0.17
+CELLS_ACROSS, CELLS_DOWN = 0.9, 0.2
 """Found by timing. A query spans one or two rows, each a run of its own, and a few cells in each, which cost little."""
 SAMPLED_BOXES = 48
 SPARE_BITS = 8

@@ -51,13 +51,13 @@ def counting_sort(places: Span, edges: Span) -> None:
     """
     for each in range(len(edges)):
         edges[each] = 0
-    for index in steps(len(places)):
+    for index in range(len(places)):
         edges[places[index] + 2] += 1
     total = 0
     for each in range(len(edges)):
         total += edges[each]
         edges[each] = total
-    for index in steps(len(places)):
+    for index in range(len(places)):
         each = places[index] + 1
         place = edges[each]
         edges[each] = place + 1

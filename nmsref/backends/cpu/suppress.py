@@ -145,11 +145,11 @@ def suppress(
         members = part(keys, done - kept, kept + step)
         kept = _sweep(scene, members, threshold, cap, scratch) if threshold < 1 else min(len(members), cap)
         done += step
-        for back in steps(1, kept + 1):
+        for back in range(1, kept + 1):
             keys[done - back] = members[kept - back]
         step = _next_round(done, kept, cap)
 
     indices = empty(kept, INT64)
-    for slot in steps(kept):
+    for slot in range(kept):
         span(indices)[slot] = arena[done - kept + slot] & INDEX_MASK  # This last use keeps the arena alive.
     return indices
