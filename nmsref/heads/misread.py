@@ -205,11 +205,11 @@ class Guard:
             return
         table = _read(outputs, image, box, np.arange(self._reading.rows), 6)
         scored = table[table[:, 4] > 0]
+        if not ((table[:, 5] == table[:, 5].round()).all() and (scored[:, 2:4] >= scored[:, :2]).all()):
+            return
         is_padded = 0 < len(scored) < len(table)
         could_be_either = is_padded and not self.has_head and not self.stated and self._reading.class_count == 1
-        if not could_be_either and len(np.unique(scored, axis=0)) < MANY_ROWS:
-            return
-        if (table[:, 5] == table[:, 5].round()).all() and (scored[:, 2:4] >= scored[:, :2]).all():
+        if could_be_either or len(np.unique(scored, axis=0)) >= MANY_ROWS:
             refuse(_END_TO_END)
 
 
