@@ -235,3 +235,17 @@ def test_no_child_is_started_while_shutting_down():
     code = "family.shut_down(); child.Child(['sleep', '99'])"
     result = subprocess.run(run_python(code), capture_output=True, text=True, timeout=PATIENCE)
     assert "InterruptedError: nmsref is stopping" in result.stderr
+
+
+def test_ctrl_c_sets_the_status_even_if_its_exception_is_lost():
+    """Python drops one that is raised in a finaliser, for example. The command then fails at its next child."""
+    code = """
+import contextlib, signal, nmsref.cli, nmsref.cli.app
+def app(prog_name):
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+    raise InterruptedError("nmsref is stopping")
+nmsref.cli.app.app = app
+nmsref.cli.main()
+"""
+    assert subprocess.run(["env", "--default-signal", sys.executable, "-c", code], timeout=PATIENCE).returncode == 130

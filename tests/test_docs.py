@@ -44,7 +44,8 @@ def test_from_an_onnx_model_to_the_picture(monkeypatch, tmp_path, capsys):
     onnx.save(model, "yolo11n.onnx")
     Image.new("RGB", (480, 640), "white").save("bus.jpg")
     exec(examples(PAGES[0])[0], {})
-    assert capsys.readouterr().out == "bus 0.9 [160. 280. 320. 360.]\n"
+    name, *numbers = re.findall(r"[\w.]+", capsys.readouterr().out)  # Other libraries change how NumPy prints.
+    assert (name, list(map(float, numbers))) == ("bus", [0.9, 160, 280, 320, 360])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

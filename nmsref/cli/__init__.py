@@ -20,13 +20,16 @@ INTERRUPTED = 128 + signal.SIGINT
 
 
 def main() -> NoReturn:
+    signals: list[int] = []
     try:
-        status = _run()
+        status = _run(signals)
     except KeyboardInterrupt:
         status = INTERRUPTED
     except BaseException as error:  # Rust extensions panic with a BaseException.
         status = CANNOT_RUN
         _report_unexpected(error)
+    if signal.SIGINT in signals:  # Its exception may have been lost on the way.
+        status = INTERRUPTED
     if not _flush(sys.stdout):
         status = CANNOT_RUN
     _flush(sys.stderr)
@@ -44,14 +47,14 @@ def exit_if_starting(error: Exception) -> None:
         sys.exit(CANNOT_RUN)
 
 
-def _run() -> int:
+def _run(signals: list[int]) -> int:
     import typer
 
     from nmsref.cli.app import app
     from nmsref.cli.shared import USER_ERRORS, complain
 
     try:
-        _stop_on_signals()
+        _stop_on_signals(signals)
         app(prog_name="nmsref")
     except USER_ERRORS as error:
         complain(error)
@@ -67,11 +70,12 @@ def _run() -> int:
     return CANNOT_RUN
 
 
-def _stop_on_signals() -> None:
+def _stop_on_signals(received: list[int]) -> None:
     """Unwind, which removes temporary files. A signal that is ignored, as SIGHUP is under nohup, stays so."""
     from nmsref.conformance.ports import family
 
     def stop(number: int, frame: object) -> NoReturn:
+        received.append(number)
         family.shut_down()  # First, since unwinding waits for threads that may be waiting for a child.
         if number == signal.SIGINT:
             raise KeyboardInterrupt
