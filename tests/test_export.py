@@ -13,6 +13,7 @@ import nmsref
 from nmsref import scenes
 from nmsref.backends import onnx_graph
 from nmsref.conformance import strategies
+from nmsref.heads.onnx_file import OWN_METADATA
 from nmsref.integrations.export import export
 from nmsref.options import Options, resolve
 
@@ -50,7 +51,7 @@ def test_only_the_yolov5_profiles_multiply_extras_by_objectness(command, profile
     session = onnx_graph.session("nms.onnx")
     detections, _ = session.run(None, {"head": np.float32([[[100, 100, 50, 50, 0.5, 1, 110, 90]]])})
     assert detections.tolist() == [[75, 75, 125, 125, 0.5, 0, *keypoint]]
-    assert json.loads(session.get_modelmeta().custom_metadata_map[onnx_graph.METADATA])["version"] == 2
+    assert json.loads(session.get_modelmeta().custom_metadata_map[OWN_METADATA])["version"] == 2
 
 
 def test_version_1_of_an_exported_graph(command):

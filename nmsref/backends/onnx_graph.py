@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from nmsref.backends.base import round_down
+from nmsref.heads.onnx_file import OWN_METADATA
 from nmsref.options import Options, as_asked
 
 OPSET, IR_VERSION = 17, 8
 OLDEST_OPSET = 13
-METADATA = "nmsref"
-"""The model property that records the options baked in, so that `nmsref check` needs no telling."""
 METADATA_VERSION = 2
 """A graph of version 1 multiplies its extras by the objectness under every profile. The fields are the same."""
 
@@ -254,5 +253,5 @@ def pipeline_model(
     used = {name for node in model.graph.node for name in node.input}
     for node in [node for node in model.graph.node if node.op_type == "Constant" and node.output[0] not in used]:
         model.graph.node.remove(node)
-    model.metadata_props.add(key=METADATA, value=json.dumps({"version": METADATA_VERSION, **options.stored()}))
+    model.metadata_props.add(key=OWN_METADATA, value=json.dumps({"version": METADATA_VERSION, **options.stored()}))
     return model

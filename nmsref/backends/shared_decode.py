@@ -37,12 +37,12 @@ class SharedRunner:
         return [arrays.like(each, prediction) for each in detections], rows
 
     def detect(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> list[Detections]:
-        reading, results = self._reading, []
+        reading, deliver, results = self._reading, arrays.converter_to(outputs[0]), []
         for number, (found, rows) in enumerate(self._find(outputs)):
             frame = frame_of(frames, number)
             found = restore.restore(found, reading, frame)
             detections = restore.as_detections(found, rows, reading, self._masks(outputs, number, found, frame))
-            results.append(detections.converted(arrays.converter_to(outputs[0])))
+            results.append(detections.converted(deliver))
         return results
 
     def padded(self, outputs: Sequence[Any], frames: tuple[Frame, ...]) -> tuple[Any, Any]:

@@ -117,11 +117,8 @@ class HeadFlags:
         """Those of `--model` by name, in its order. A batch of no fixed size is taken as one image."""
         if not (self.model and self.stored):
             return {}
-        import onnx
-
-        names = [each.name for each in onnx.load_model_from_string(self.model.read_bytes()).graph.output]
         outputs = OnnxFile(self.model).outputs(self.stored.input_size)
-        return {name: Declared(_fixed(each.shape), each.dtype) for name, each in zip(names, outputs, strict=True)}
+        return {each.name: Declared(_fixed(each.shape), each.dtype) for each in outputs}
 
     def build(self, shapes: Sequence[Shape] = (), profile: str = "default") -> Head:
         """The Head. The `shapes` of the outputs, and the profile, stand in for `--num-classes` and `--layout`."""

@@ -272,6 +272,11 @@ class MapsOrRows(Maps):
         return tuple(levels)
 
 
+def cell_count(input_size: Sequence[int], strides: Sequence[int]) -> int:
+    """In the maps of all these strides."""
+    return sum(math.prod(math.ceil(side / stride) for side in input_size) for stride in strides)
+
+
 def _grids(head: Head) -> dict[int, tuple[int, int]]:
     """The height and width of each stride's map, by rising stride."""
     height, width = head.input_size
@@ -330,7 +335,7 @@ def other_input_size(head: Head, reading: Reading) -> str | None:
     if layout.on_grid or layout.finished:
         return None
     height, width = head.input_size
-    cells = sum(math.ceil(height / stride) * math.ceil(width / stride) for stride in head.strides)
+    cells = cell_count(head.input_size, head.strides)
     anchors = (1, 2, 3, 4) if reading.has_objectness else (1,)
     if reading.rows in [cells * count for count in anchors]:
         return None

@@ -12,6 +12,9 @@ from nmsref.errors import BackendError
 Shape = tuple[int | None, ...]
 """None is an axis of no fixed size."""
 
+OWN_METADATA = "nmsref"
+"""The model property in which `nmsref export` records its options, so that `nmsref check` needs no telling."""
+
 PICTURE_CHANNELS = (1, 3, 4)
 
 _LAYERS = ("Conv", "Gemm", "MatMul")
@@ -36,6 +39,7 @@ class Origin(Enum):
 class Tensor(NamedTuple):
     """One of the model's outputs."""
 
+    name: str
     shape: Shape
     dtype: str
     origins: tuple[Origin, ...]
@@ -90,7 +94,7 @@ class OnnxFile:
             element = onnx.TensorProto.DataType.Name(each.type.tensor_type.elem_type).lower()
             dtype = {"float": "float32", "double": "float64"}.get(element, element)
             made_by = origins.get(each.name, (Origin.UNKNOWN,))
-            outputs.append(Tensor(shape, dtype, made_by, *self._quantisation(each.name)))
+            outputs.append(Tensor(each.name, shape, dtype, made_by, *self._quantisation(each.name)))
         return outputs
 
     def _inferred_shapes(self, input_size: tuple[int, int]) -> list[Shape] | None:

@@ -15,8 +15,9 @@ from typing import Any
 
 from nmsref.checks import check_choice
 from nmsref.heads.head import Head
-from nmsref.heads.layouts import LAYOUTS, TASKS, Layout
-from nmsref.heads.onnx_file import OnnxFile, Origin, Shape, Tensor
+from nmsref.heads.layouts import LAYOUTS, TASKS, Layout, cell_count
+from nmsref.heads.misread import COCO_CLASSES
+from nmsref.heads.onnx_file import OWN_METADATA, OnnxFile, Origin, Shape, Tensor
 from nmsref.heads.outputs import INTEGERS, USUAL_BINS
 from nmsref.heads.reading import BoxForm, Reading
 from nmsref.heads.resize import check_size
@@ -24,15 +25,12 @@ from nmsref.heads.resize import check_size
 Fields = dict[str, Any]
 """Arguments of `Head`."""
 
-COCO_CLASSES, COCO_KEYPOINTS = 80, (17, 3)
+COCO_KEYPOINTS = (17, 3)
 USUAL_ANCHORS = 3
 MOST_LISTED = 6
 
 PYRAMIDS = [tuple(2**level for level in range(finest, coarsest + 1)) for finest in (3, 2, 4) for coarsest in (5, 6, 7)]
 """The strides of models whose maps run from P2, P3 or P4 to P5, P6 or P7. The usual ones come first."""
-
-OWN_METADATA = "nmsref"
-"""The key that `nmsref export` adds."""
 
 SELECTING_OPERATORS = {"ArgMax", "TopK", "NonMaxSuppression"}
 """A graph needs one of these to output class ids."""
@@ -328,12 +326,8 @@ def _as_arguments(fields: Fields, names: Sequence[str]) -> str:
     return ", ".join(f"{name}={'...' if fields[name] is ... else repr(fields[name])}" for name in shown)
 
 
-def _cells(input_size: Sequence[int], strides: Sequence[int]) -> int:
-    return sum(math.prod(math.ceil(side / stride) for side in input_size) for stride in strides)
-
-
 def _covers_grid(rows: int, input_size: Sequence[int], strides: Sequence[int], may_have_anchors: bool) -> bool:
-    cells = _cells(input_size, strides)
+    cells = cell_count(input_size, strides)
     return rows == cells or (may_have_anchors and rows == USUAL_ANCHORS * cells)
 
 
@@ -345,7 +339,7 @@ def _can_be_filled(output: Tensor) -> bool:
 def _filled(shape: Shape, head: Head) -> tuple[int, ...]:
     """The shape for one image, with a row for each cell if it has no fixed number of them."""
     row_axis = 2 if LAYOUTS[head.layout].channels_first else 1
-    rows = _cells(head.input_size, head.strides)
+    rows = cell_count(head.input_size, head.strides)
     return 1, *(size or (rows if axis == row_axis else 0) for axis, size in enumerate(shape[1:], 1))
 
 

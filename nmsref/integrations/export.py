@@ -7,6 +7,7 @@ from typing import Any
 
 from nmsref.backends import onnx_graph
 from nmsref.errors import BackendError
+from nmsref.heads.onnx_file import OWN_METADATA
 from nmsref.io.writing import writing
 from nmsref.options import DEFAULTS, is_per_class, resolve
 
@@ -49,7 +50,7 @@ def _appended(path: Path, output: str | None, options: dict[str, Any]) -> Any:
         model = onnx.load(path)
     except DecodeError as error:
         raise ValueError(f"{path} is not an ONNX model") from error
-    if any(each.key == onnx_graph.METADATA for each in model.metadata_props):
+    if any(each.key == OWN_METADATA for each in model.metadata_props):
         raise ValueError(f"{path} already ends in NMS")
     outputs = {each.name: each for each in model.graph.output}
     name = output or next(iter(outputs), "")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nmsref import arrays
 from nmsref.io import tensors
 
 Shape = tuple[int, ...]
@@ -81,7 +82,7 @@ class Reader:
                     values = tensors.open_tensors(each.path, self._source(declared[place].dtype))[""]()
                 else:
                     values = stored[each]()
-                outputs.append(_native(tensors.unflattened(values, shape)))
+                outputs.append(arrays.on_host(tensors.unflattened(values, shape)))
         return outputs
 
     def _source(self, dtype: str | None) -> tensors.Source:
@@ -133,7 +134,3 @@ def _naming(path: Path) -> Iterator[None]:
         yield
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from error
-
-
-def _native(values: np.ndarray) -> np.ndarray:
-    return values.astype(values.dtype.newbyteorder("="), copy=False)

@@ -114,9 +114,8 @@ class Pipeline:
         memory, inputs = self._memory, self._memory.place((prediction,))
         verdicts = self._suppress([prediction], inputs, ())
         tables = memory.empties(verdicts.kept, (6 + self._settings.nm,), "float32")
-        guard = (
-            self._guard if self._guard and not self._guard.has_detected else None
-        )  # Later, the kernels' test will do.
+        # After the first detection, the kernels' own test of the scores will do.
+        guard = self._guard if self._guard and not self._guard.has_detected else None
         rows = memory.empties(verdicts.kept, (), "int64") if return_index or guard else []
         verdicts.emit(0, rows, tables)
         tables, rows = memory.deliver(tables, prediction), memory.deliver(rows, prediction)

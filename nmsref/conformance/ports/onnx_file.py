@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from nmsref.backends import onnx_graph
+from nmsref.heads.onnx_file import OWN_METADATA
 from nmsref.options import PROFILES
 
 _SCALARS = {"conf_thres": "conf|score", "iou_thres": "iou|nms", "max_det": "max|top"}
@@ -45,7 +46,7 @@ def load(path: Path) -> tuple[dict[str, Any], Callable[[dict[str, Any]], Any]]:
     if level == "head" and any(sizes):
         offer["shape"] = (images or 1, *(size or 12_000 for size in sizes))
 
-    if recorded := session.get_modelmeta().custom_metadata_map.get(onnx_graph.METADATA):
+    if recorded := session.get_modelmeta().custom_metadata_map.get(OWN_METADATA):
         offer |= _baked_in(json.loads(recorded))
 
     def call(arguments: dict[str, Any], *arrays: np.ndarray) -> Any:
