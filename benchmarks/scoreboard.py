@@ -6,9 +6,10 @@ from nmsref.bench.contenders import backend_targets
 from nmsref.bench.measure import measure
 from nmsref.bench.runners import PythonRunner
 from nmsref.bench.workloads import SCALING, WORKLOADS
-from nmsref.conformance.check import Request, check
-from nmsref.conformance.ports import PortError, PythonPort
-from nmsref.conformance.ports.libraries import LIBRARIES
+from nmsref.check.request import Request
+from nmsref.check.run import check
+from nmsref.ports import PortError, PythonPort
+from nmsref.ports.libraries import LIBRARIES
 from nmsref.report import bench, charts
 
 DOCS = Path(__file__).parent.parent / "docs"

@@ -1,6 +1,7 @@
 """What the conformance tests share."""
 
 import numpy as np
+import strategies
 from hypothesis import strategies as st
 
 import nmsref
@@ -8,7 +9,6 @@ from nmsref import backends, reference
 from nmsref.backends.cpu.rank import MAX_BUCKET_BITS, SMALL_BUCKET
 from nmsref.backends.cpu.simd.lanes import WIDTH
 from nmsref.backends.cpu.suppress import UNBINNED, UNINDEXED
-from nmsref.conformance import strategies
 from nmsref.options import resolve
 
 EDGES = [WIDTH, 2 * WIDTH, SMALL_BUCKET, UNBINNED, 256, UNINDEXED, 1024]

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from strategies import thresholds_for
 from support import LARGE, assert_same, assert_same_results, box_inputs, calls, detect, expected
 
 import nmsref
 from nmsref import reference, scenes
-from nmsref.conformance.strategies import thresholds_for
 from nmsref.options import LAYOUTS
 
 

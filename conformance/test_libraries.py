@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import nmsref
-from nmsref.conformance import known
-from nmsref.conformance.check import Request, check
-from nmsref.conformance.ports import PythonPort
+from nmsref.check import known
+from nmsref.check.request import Request
+from nmsref.check.run import check
+from nmsref.ports import PythonPort
 
 POWERBOXES = {
     "fails-on-empty": "preprocess_boxes refuses an array with no rows",

@@ -3,11 +3,11 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from strategies import generators, iou_thresholds
 from support import assert_same, assert_same_results, box_inputs, calls, detect
 
 import nmsref
 from nmsref import scenes
-from nmsref.conformance.strategies import generators, iou_thresholds
 
 
 @given(st.data(), iou_thresholds)

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from strategies import generators, iou_thresholds
 from support import assert_same, assert_same_results, box_inputs, calls, detect, expected
 
 import nmsref
 from nmsref import arrays, backends, reference, scenes
-from nmsref.conformance.strategies import generators, iou_thresholds
 from nmsref.options import LAYOUTS, as_asked, resolve
 
 measures = st.sampled_from(["diou", "ios"])

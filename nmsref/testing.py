@@ -7,9 +7,10 @@ from typing import Any
 
 import pytest
 
-from nmsref.conformance.check import Request, check
-from nmsref.conformance.judge import PASSING
-from nmsref.conformance.ports import CommandPort, PythonPort
+from nmsref.check.judge import PASSING, Verdict
+from nmsref.check.request import Request
+from nmsref.check.run import check
+from nmsref.ports import CommandPort, PythonPort
 
 
 def conformance_test(
@@ -17,8 +18,9 @@ def conformance_test(
 ) -> Callable[..., None]:
     """A test to assign to a `test_...` name. The port is checked once, while tests are collected.
 
-    `target` and `cmd` are as for `nmsref check`. `declared` is what the port has baked in: `layout`, `shape`,
-    `conf_thres`, `iou_thres`, `agnostic`, `multi_label`, `max_det`, `profile` or `precision`.
+    `target` and `cmd` are as for `nmsref check`. `declared` is what the port has baked in: `level`, `layout`,
+    `shape`, `one_image`, `conf_thres`, `iou_thres`, `agnostic`, `multi_label`, `max_det` or `profile`; and its conventions:
+    `image_size`, `resize`, `input_size`, `output_format`, `coordinates`, `precision` or `score_step`.
     """
     if (target is None) == (cmd is None):
         raise ValueError("give either target or cmd")
@@ -28,7 +30,7 @@ def conformance_test(
 
     @pytest.mark.parametrize("case", result["cases"], ids=lambda case: case["id"])
     def test(case: dict[str, Any]) -> None:
-        if case["verdict"] == "unsupported":
+        if case["verdict"] == Verdict.UNSUPPORTED:
             pytest.skip(case["why"])
         if case["verdict"] not in PASSING:
             lines = [

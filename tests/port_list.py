@@ -7,9 +7,10 @@ import subprocess
 from pathlib import Path
 from unittest import mock
 
-from nmsref.conformance.check import Request, check
-from nmsref.conformance.faults import FAULTS
-from nmsref.conformance.ports import CommandPort, PythonPort
+from nmsref.check.faults import FAULTS
+from nmsref.check.request import Request
+from nmsref.check.run import check
+from nmsref.ports import CommandPort, PythonPort
 
 FOLDER = Path(__file__).parent / "ports"
 BACKENDS = FOLDER.parent.parent / "backends"

@@ -15,9 +15,9 @@ import pytest
 from port_list import BACKENDS, build_c
 
 from nmsref import scenes
-from nmsref.conformance import cases
-from nmsref.conformance.case import Setup
-from nmsref.conformance.ports import CommandPort
+from nmsref.check import cases
+from nmsref.check.cases.case import Setup
+from nmsref.ports import CommandPort
 
 PRELUDE = "import numpy as np\nfrom functools import partial\nimport nmsref\n"
 PRELUDE += "right = partial(nmsref.non_max_suppression, backend='reference')\n"

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nmsref.conformance.ports.child import Child, ChildFailure, ChildHung
+from nmsref.ports.child import Child, ChildFailure, ChildHung
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses setsid, timeout and nohup")
 
@@ -206,7 +206,7 @@ def test_a_signal_to_a_benchmark_that_waits_for_a_greeting(sleeper, start, name)
 
 
 def run_python(code):
-    prelude = "import os, signal\nfrom nmsref.conformance.ports import child, family\n"
+    prelude = "import os, signal\nfrom nmsref.ports import child, family\n"
     return [sys.executable, "-c", prelude + code]
 
 

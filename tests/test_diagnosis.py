@@ -5,9 +5,10 @@ import random
 import pytest
 from port_list import PORTS, check_port, draw_faults
 
-from nmsref.conformance.check import Request, check
-from nmsref.conformance.faults import FAULTS
-from nmsref.conformance.ports import PythonPort
+from nmsref.check.faults import FAULTS
+from nmsref.check.request import Request
+from nmsref.check.run import check
+from nmsref.ports import PythonPort
 
 pytestmark = pytest.mark.ports
 

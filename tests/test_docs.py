@@ -61,7 +61,7 @@ def test_page(page, monkeypatch, tmp_path):
 
 
 def test_every_fault_is_listed():
-    from nmsref.conformance.faults import FAULTS
+    from nmsref.check.faults import FAULTS
 
     listed = re.findall(r"^\| `([\w-]+)` \| (\w+) \| (\d+) \|", (ROOT / "docs" / "faults.md").read_text("utf-8"), re.M)
     assert listed == [(fault.id, fault.weight, str(fault.rule)) for fault in FAULTS.values()]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from nmsref.conformance import check as checking
+from nmsref.check import run as checking
 
 PROJECT = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
 MODULE, FUNCTION = PROJECT["scripts"]["nmsref"].split(":")

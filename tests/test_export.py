@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import strategies
 from hypothesis import assume, given
 
 import nmsref
 from nmsref import scenes
 from nmsref.backends import onnx_graph
-from nmsref.conformance import strategies
 from nmsref.heads.onnx_file import OWN_METADATA
 from nmsref.integrations.export import export
 from nmsref.options import Options, resolve

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 import nmsref
 from nmsref import reference, scenes
-from nmsref.conformance import cases, pairs, strategies, user_data
-from nmsref.conformance.builder import Builder, Row, cell, shifted
-from nmsref.conformance.case import Answer, Case, Setup
-from nmsref.conformance.judge import judge
-from nmsref.conformance.overlaps import find_overlaps
-from nmsref.conformance.pairs import touching
-from nmsref.conformance.pool import gather
+from nmsref.check import cases, pairs, strategies, user_data
+from nmsref.check.cases.builder import Builder, Row, cell, shifted
+from nmsref.check.cases.case import Answer, Case, Setup
+from nmsref.check.judge import judge
+from nmsref.check.judge.overlaps import find_overlaps
+from nmsref.check.judge.pairs import touching
+from nmsref.check.judge.pool import gather
 from nmsref.io.tensors import SAMPLES
 from nmsref.options import Options, resolve
 

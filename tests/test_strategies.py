@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+import strategies
 from hypothesis import Phase, find, settings
 from hypothesis import strategies as st
 
 from nmsref import reference
-from nmsref.conformance import strategies
 
 
 def overlaps(boxes):

@@ -10,7 +10,7 @@ import pytest
 from port_list import BACKENDS
 
 import nmsref
-from nmsref.conformance.ports.command import FEATURES
+from nmsref.ports.command import FEATURES
 
 STORED = Path(__file__).parent / "stored"
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 from port_list import BACKENDS
 
-from nmsref.conformance.ports import CommandPort
+from nmsref.ports import CommandPort
 
 
 def words_started(command, platform, monkeypatch):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -13,9 +12,10 @@ import numpy as np
 import nmsref
 from nmsref.backends.wrapping import WrappingBackend
 from nmsref.bench.workloads import Workload
-from nmsref.conformance.case import Setup
-from nmsref.conformance.ports import targets
-from nmsref.conformance.ports.libraries import LIBRARIES
+from nmsref.check.setup import Setup
+from nmsref.ports import targets
+from nmsref.ports.levels import BOXES, Offer
+from nmsref.ports.libraries import LIBRARIES
 
 Inputs = list[tuple[Any, ...]]
 
@@ -30,10 +30,15 @@ class Unsupported(Exception):
     """The contender cannot do this workload."""
 
 
+def setup_of(offer: Offer, layout: str | None) -> Setup:
+    """`layout` is the one that the port reads, if it does not say."""
+    return Setup.as_stated(offer.level, supports=offer.supports, **{"layout": layout or Setup.layout, **offer.baked_in})
+
+
 def lacking(setup: Setup, workload: Workload) -> str | None:
     """Why a port cannot be given a workload as it is."""
-    if workload.box_level != (setup.level == "boxes"):
-        return f"it works on {'boxes' if setup.level == 'boxes' else 'heads'} only"
+    if workload.box_level == setup.has_head:
+        return f"it works on {'heads' if setup.has_head else 'boxes'} only"
     if not workload.box_level and workload.layout != setup.layout and "layout" not in setup.supports:
         return f"it does not read the {workload.layout} layout"
     if setup.shape and any(inputs[0].shape != setup.shape for inputs in workload.inputs):
@@ -50,12 +55,14 @@ def lacking(setup: Setup, workload: Workload) -> str | None:
         for name, value in workload.options.items()
         if value != usual.get(name) and (name, value) != ("max_det", setup.max_det)
     ]
-    missing = [name for name in (*needs, *["batch"] * (workload.images > 1)) if name not in setup.supports]
+    if workload.images > 1:
+        needs.append("batch")
+    missing = [name for name in needs if not setup.takes(name)]
     return f"it does not take {', '.join(missing)}" if missing else None
 
 
 @cache
-def _load(target: str) -> targets.Callee:
+def load(target: str) -> targets.Callee:
     return targets.resolve(target)
 
 
@@ -67,19 +74,17 @@ def bind(target: str, workload: Workload, layout: str | None = None) -> Bound:
         threshold = workload.options["iou_thres"]
         return Bound(lambda boxes, scores: nmsref.nms(boxes, scores, threshold, backend=backend), workload.inputs)
 
-    callee = _load(target)
-    setup = replace(Setup(layout=layout or "yolov5"), **callee.offer)
-    if setup.level == "boxes" and not workload.box_level:
-        return Bound(
-            partial(_behind_front_end, _FrontEnd(callee), workload.case(0).options._replace(layout=workload.layout)),
-            workload.inputs,
-        )
+    callee = load(target)
+    offer, with_settings = callee.ways[0]
+    setup = setup_of(offer, layout)
+    if not setup.has_head and not workload.box_level:
+        options = workload.case(0).options._replace(layout=workload.layout)
+        return Bound(partial(_behind_front_end, _FrontEnd(callee), options), workload.inputs)
     if reason := lacking(setup, workload):
         raise Unsupported(reason)
-    fixed = workload.case(0).settings(setup) | {"layout": workload.layout}
-    if workload.box_level:
-        fixed["idxs"] = np.zeros(len(workload.inputs[0][1]), np.int64)
-    return Bound(callee.bind(fixed), [callee.prepare(*each) for each in workload.inputs])
+    cases = [workload.case(turn, setup) for turn in range(len(workload.inputs))]
+    batches = [case.table for case in cases] if workload.box_level else [each[0] for each in workload.inputs]
+    return Bound(with_settings(cases[0].settings()), [callee.prepare(*setup.level.arrays(each)) for each in batches])
 
 
 class _FrontEnd(WrappingBackend):
@@ -90,8 +95,13 @@ class _FrontEnd(WrappingBackend):
 
     def suppress(self, boxes: np.ndarray, iou_thres: float) -> np.ndarray:
         scores = np.linspace(1, 0.5, len(boxes), dtype=np.float32)
-        call = self.callee.bind({"iou_thres": iou_thres, "idxs": np.zeros(len(boxes), np.int64)})
-        return np.asarray(call(*self.callee.prepare(boxes, scores)), np.int64)
+        offer, with_settings = self.callee.ways[0]
+        classes = np.zeros(len(boxes), np.int64)
+        call = with_settings({"iou_thres": iou_thres, "idxs": classes, "overlap": "iou", "lowest_score": 0.0})
+        arrays: tuple[np.ndarray, ...] = boxes, scores
+        if offer.level is not BOXES:
+            arrays = offer.level.arrays(np.column_stack([boxes, scores, 0 * scores])[None])
+        return np.asarray(call(*self.callee.prepare(*arrays)), np.int64)
 
 
 def _behind_front_end(front_end: _FrontEnd, options: Any, prediction: np.ndarray) -> list[np.ndarray]:

@@ -13,7 +13,7 @@ import cpuinfo
 
 from nmsref import backends
 from nmsref.bench.runners import CommandRunner, Runner
-from nmsref.conformance.ports import targets
+from nmsref.ports import targets
 
 LIBRARIES = {"numpy", "numba", "numba-cuda", "torch", "torchvision", "onnxruntime", "openvino", "opencv-python"}
 LIBRARIES |= {"opencv-python-headless", "powerboxes", "lsnms", "supervision", "ultralytics"}

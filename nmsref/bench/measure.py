@@ -17,10 +17,11 @@ import numpy as np
 import nmsref
 from nmsref.bench import machine
 from nmsref.bench.recommend import recommend
-from nmsref.bench.runners import Failure, Runner
+from nmsref.bench.runners import BackendRefusal, Failure, Runner, Unavailable
 from nmsref.bench.statistics import summarise
 from nmsref.bench.workloads import Workload
-from nmsref.conformance.judge import PASSING, Judgement, judge, worst
+from nmsref.check.judge import PASSING, Judgement, Verdict, judge, worst
+from nmsref.ports.answer import Remark
 
 VERSION = 1
 ROUNDS = 7
@@ -119,21 +120,23 @@ def _judge(
         entry.setdefault("first_start", time.perf_counter() - start)
         answers += map(runner.answer, range(1, len(workload.inputs)))
     except Failure as failure:
-        if str(failure).startswith("BackendError: ") and entry["backend"]:
-            why = str(failure).removeprefix("BackendError: ")
-            entry |= {"unavailable": why} if why.startswith("backend ") else {}
-            return {"verdict": "unsupported", "why": why}
-        return {"verdict": "error", "why": str(failure)}
+        if not isinstance(failure, BackendRefusal) or not entry["backend"]:
+            return {"verdict": "error", "why": str(failure)}
+        if isinstance(failure, Unavailable):
+            entry["unavailable"] = str(failure)
+        return {"verdict": "unsupported", "why": str(failure)}
 
-    judgements = [Judgement("wrong", "it writes to its input") for each in answers if "mutates-input" in each.remarks]
+    judgements = []
+    if any(Remark.WROTE_TO_INPUT in each.remarks for each in answers):
+        judgements.append(Judgement(Verdict.WRONG, "it writes to its input"))
     for turn, answer in enumerate(answers):
         key = turn, hashlib.sha1(b"|".join(each.tobytes() for each in answer.outputs or ())).digest()
         if key not in verdicts:  # Most contenders give the same answer.
             verdicts[key] = judge(workload.case(turn), answer)
         judgements.append(verdicts[key])
-    verdict, why, *_ = worst(judgements)
+    verdict, why = (judgement := worst(judgements)).verdict, str(judgement.in_full)
     once = {"once": min(answer.seconds for answer in answers)} if verdict in PASSING else {}
-    return {"verdict": verdict, "why": why, **once}
+    return {"verdict": str(verdict), "why": why, **once}
 
 
 def _time_all(runners: Sequence[Runner], workload: Workload, results: dict[str, Entry], seconds: float) -> None:
@@ -166,7 +169,7 @@ def _cold_start(runner: Runner, workload: Workload, paths: list[list[str]]) -> E
             runner.load(workload, paths)
             runner.answer(0)
             times.append(time.perf_counter() - start)
-            peak = runner.child and runner.child.peak_memory()
+            peak = runner.port.child and runner.port.child.peak_memory()
         except Failure:
             return {}
         finally:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from statistics import geometric_mean, median
 from typing import Any
 
-from nmsref.conformance.judge import FAILING, PASSING
+from nmsref.check.judge import FAILING, PASSING
 
 GOALS = ("latency", "throughput", "cold-start", "memory")
 CLOSE = 1.15

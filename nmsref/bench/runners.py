@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import pickle
-import sys
 import time
 from abc import ABC, abstractmethod
 from itertools import cycle
 from typing import Any
 
-from nmsref.bench.contenders import lacking
+from nmsref.bench.contenders import lacking, setup_of
 from nmsref.bench.workloads import Workload
-from nmsref.conformance.case import Answer, Setup
-from nmsref.conformance.ports import CommandPort, PortError
-from nmsref.conformance.ports.child import Child, ChildFailure
-from nmsref.conformance.ports.python import receive
+from nmsref.ports import CommandPort, Port, PortError, PythonPort
+from nmsref.ports.answer import Answer
+from nmsref.ports.child import ChildFailure
+from nmsref.ports.python import Refused
 
 TIMEOUT = 120
 
@@ -23,8 +21,16 @@ class Failure(Exception):
     """The contender raised, crashed or hung."""
 
 
+class BackendRefusal(Failure):
+    """A backend cannot do this workload."""
+
+
+class Unavailable(BackendRefusal):
+    """A backend cannot run here at all."""
+
+
 class Runner(ABC):
-    child: Child | None
+    port: Port
 
     def __init__(self, target: str, layout: str | None, device: str) -> None:
         self.target, self.layout, self.device = target, layout, device
@@ -41,36 +47,31 @@ class Runner(ABC):
     def time(self, seconds: float, warm_up: int) -> list[float]:
         """The duration of each call, going round the inputs for about `seconds`."""
 
-    @abstractmethod
     def close(self) -> None:
         """Stop the process. `load` starts another."""
+        self.port.__exit__()
 
     def gpu_phases(self) -> dict[str, float] | None:
         return None
 
 
 class PythonRunner(Runner):
-    child = None
+    port: PythonPort
+
+    def __init__(self, target: str, layout: str | None, device: str) -> None:
+        super().__init__(target, layout, device)
+        self.port = PythonPort(target, TIMEOUT, worker="nmsref.bench.timer")
 
     def _ask(self, method: str, *arguments: Any) -> Any:
-        fresh = self.child is None
-        child = self.child = self.child or Child([sys.executable, "-P", "-m", "nmsref.bench.timer", self.target])
-
-        def talk() -> tuple[Any, str | None]:
-            if fresh:
-                receive(child)
-            pickle.dump((method, arguments), child.requests)
-            child.requests.flush()
-            return receive(child)
-
         try:
-            result, error = child.within(TIMEOUT, talk)
+            return self.port.request(method, *arguments)
         except ChildFailure as failure:
-            self.child = None
             raise Failure(str(failure)) from None
-        if error:
-            raise Failure(error)
-        return result
+        except Refused as refused:
+            why, by_backend = refused.refusal
+            if not by_backend:
+                raise Failure(why) from None
+            raise (BackendRefusal if self.port.child else Unavailable)(why) from None
 
     def load(self, workload: Workload, paths: list[list[str]]) -> str | None:
         return self._ask("load", paths, workload.options, self.layout, self.device)
@@ -87,36 +88,29 @@ class PythonRunner(Runner):
         except Failure:  # The breakdown needs a torch that can use the GPU; the backend does not.
             return None
 
-    def close(self) -> None:
-        if self.child:
-            self.child.close()
-        self.child = None
-
 
 class CommandRunner(Runner):
     """A program reports its own time, so the pipe is not timed."""
 
-    port: CommandPort | None = None
-
-    @property
-    def child(self) -> Child | None:  # type: ignore[override]
-        return self.port.child if self.port else None
+    def __init__(self, target: str, layout: str | None, device: str) -> None:
+        super().__init__(target, layout, device)
+        self.port = CommandPort(target, TIMEOUT)
 
     def load(self, workload: Workload, paths: list[list[str]]) -> str | None:
         try:
-            self.port = self.port or CommandPort(self.target, TIMEOUT).__enter__()
+            if self.port.child is None:
+                self.port.__enter__()
         except PortError as error:
             raise Failure(str(error)) from None
-        self.setup = Setup(**self.port.offer, layout=self.layout or "yolov5")
-        self.cases = [workload.case(turn) for turn in range(len(workload.inputs))]
+        setup = setup_of(self.port.offers[0], self.layout)
+        self.cases = [workload.case(turn, setup) for turn in range(len(workload.inputs))]
         self.turns = cycle(range(len(self.cases)))
-        return lacking(self.setup, workload)
+        return lacking(setup, workload)
 
     def answer(self, turn: int) -> Answer:
-        assert self.port
-        answer = self.port.run(self.cases[turn], self.setup)
+        answer = self.port.run(self.cases[turn].call())
         if answer.failure:
-            raise Failure(answer.failure)
+            raise Failure(str(answer.failure))
         return answer
 
     def time(self, seconds: float, warm_up: int) -> list[float]:
@@ -126,8 +120,3 @@ class CommandRunner(Runner):
         if not all(samples):
             raise Failure("it reports 0 seconds; time the NMS with a finer clock")
         return samples
-
-    def close(self) -> None:
-        if self.port:
-            self.port.__exit__()
-        self.port = None

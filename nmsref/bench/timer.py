@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import gc
-import pickle
 import sys
 import time
+from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 
+from nmsref import backends
 from nmsref.bench import contenders
 from nmsref.bench.workloads import Workload
-from nmsref.conformance.case import Answer
-from nmsref.conformance.ports import targets
-from nmsref.conformance.ports.worker import as_outputs, connect, describe
+from nmsref.ports import targets
+from nmsref.ports.answer import Answer, Remark
+from nmsref.ports.levels import Offer
+from nmsref.ports.worker import read, serve
 
 MAPPED_BYTES = 64 << 20
 """Larger inputs are mapped, so that all contenders share one copy."""
@@ -27,14 +29,22 @@ class Timer:
         self.target = target
         self.backend = targets.backend_named(target)
 
+    def offers(self) -> list[Offer]:
+        """Load the contender, or say now that it cannot be."""
+        if not self.backend:
+            return [way.offer for way in contenders.load(self.target).ways]
+        if self.backend != "auto":
+            backends.load(self.backend)
+        return []
+
     def load(self, paths: list[list[str]], options: dict[str, Any], layout: str | None, device: str) -> str | None:
         """Take up a workload -> why not, if it cannot be done."""
 
-        def read(path: str) -> np.ndarray:
+        def load_array(path: str) -> np.ndarray:
             mapped = np.asarray(np.load(path, mmap_mode="c"))
             return mapped if mapped.nbytes > MAPPED_BYTES else mapped.copy()
 
-        self.workload, self.device = Workload([tuple(map(read, each)) for each in paths], options), device
+        self.workload, self.device = Workload([tuple(map(load_array, each)) for each in paths], options), device
         try:
             self.call, self.inputs = contenders.bind(self.target, self.workload, layout)
         except contenders.Unsupported as reason:
@@ -53,8 +63,8 @@ class Timer:
         return None
 
     def answer(self, turn: int) -> Answer:
-        arrays = self.workload.inputs[turn]
-        before = None if self.backend else [hash(array.tobytes()) for array in arrays]
+        inputs = [] if self.backend else [np.asarray(each) for each in self.inputs[turn]]
+        before = [hash(array.tobytes()) for array in inputs]
         start = time.perf_counter()
         try:
             result = self.call(*self.inputs[turn])
@@ -66,10 +76,11 @@ class Timer:
             ]  # A torch port.
             return self.answer(turn)
         seconds = time.perf_counter() - start
-        outputs, remarks = as_outputs(result, "boxes" if self.workload.box_level else "head")
-        if before and before != [hash(array.tobytes()) for array in arrays]:
-            remarks.add("mutates-input")
-        return Answer(outputs, None, frozenset(remarks), seconds)
+        case = self.workload.case(turn)
+        answer = replace(read(case.setup.level, result, case.table), seconds=seconds)
+        if before != [hash(array.tobytes()) for array in inputs]:
+            return replace(answer, remarks=answer.remarks | {Remark.WROTE_TO_INPUT})
+        return answer
 
     def time(self, seconds: float, warm_up: int) -> list[float]:
         """The duration of each call, going round the inputs for about `seconds`."""
@@ -108,17 +119,5 @@ class Timer:
         return dict(zip(("to_device", "call", "synchronise", "to_host"), np.median(laps, axis=0).tolist(), strict=True))
 
 
-def main(target: str) -> None:
-    requests, send = connect()
-    timer = Timer(target)
-    send(None)
-    while requests.peek(1):
-        method, arguments = pickle.load(requests)
-        try:
-            send((getattr(timer, method)(*arguments), None))
-        except BaseException as error:
-            send((None, describe(error)))
-
-
 if __name__ == "__main__":
-    main(sys.argv[1])
+    serve(Timer, sys.argv[1])

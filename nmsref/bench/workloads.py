@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nmsref import scenes
-from nmsref.conformance.case import Case
+from nmsref.check.cases.case import Case, Role
+from nmsref.check.setup import Setup
 from nmsref.io import tensors
 from nmsref.options import Options, resolve
+from nmsref.ports.levels import BOXES, HEAD
 
 VALIDATION = {"conf_thres": 0.001, "iou_thres": 0.6, "multi_label": True, "max_det": 300}
 YOLOV8 = {"layout": "yolov8"}
@@ -35,17 +38,17 @@ class Workload(NamedTuple):
     def layout(self) -> str:
         return "yolov5" if self.box_level else resolve(self.inputs[0][0].shape, **self.options).layout
 
-    def case(self, turn: int) -> Case:
-        """One input, for the judge."""
+    def case(self, turn: int, setup: Setup | None = None) -> Case:
+        """One input, for the judge; and with its `setup`, for a port."""
+        setup = replace(setup or Setup(BOXES if self.box_level else HEAD), layout=self.layout)
         if self.box_level:
             boxes, scores = self.inputs[turn]
             table = np.column_stack([boxes, scores, 0 * scores])[None]
-            return Case("data/workload", 10, "", table, Options(**self.options), "boxes", "scene", required=True)
+            return Case("data/workload", 10, "", table, Options(**self.options), setup, Role.SCENE, required=True)
         [prediction] = self.inputs[turn]
         options = resolve(prediction.shape, **self.options)
-        if options.layout == "yolov8":
-            prediction, options = prediction.mT, options._replace(layout="yolov8-rows")
-        return Case("data/workload", 10, "", prediction, options, role="scene", required=True)
+        table, in_rows = options.rows_layout.as_rows(prediction), options._replace(layout=options.rows_layout.decoded)
+        return Case("data/workload", 10, "", table, in_rows, setup, Role.SCENE, required=True)
 
 
 def _heads(options: dict[str, Any], batch: int = 1) -> Workload:

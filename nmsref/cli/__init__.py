@@ -72,7 +72,7 @@ def _run(signals: list[int]) -> int:
 
 def _stop_on_signals(received: list[int]) -> None:
     """Unwind, which removes temporary files. A signal that is ignored, as SIGHUP is under nohup, stays so."""
-    from nmsref.conformance.ports import family
+    from nmsref.ports import family
 
     def stop(number: int, frame: object) -> NoReturn:
         received.append(number)

@@ -12,7 +12,8 @@ from typer import Option
 import nmsref
 from nmsref import backends
 from nmsref.cli import shared
-from nmsref.cli.head import HeadFlags, with_head_flags
+from nmsref.cli.groups import with_groups
+from nmsref.cli.head import HeadFlags
 from nmsref.cli.wording import errors_in_flags
 from nmsref.io.writing import write_text
 
@@ -45,7 +46,7 @@ def list_backends(json_path: shared.JsonPath = None) -> None:
     shared.console_beside(json_path).print(table)
 
 
-@with_head_flags
+@with_groups
 def warm_up(
     head_flags: HeadFlags,
     multi_label: shared.MultiLabel = False,

@@ -18,10 +18,10 @@ from nmsref.bench.measure import VERSION, measure
 from nmsref.bench.runners import CommandRunner, PythonRunner, Runner
 from nmsref.bench.workloads import DEFAULT, SCALING, WORKLOADS, Workload
 from nmsref.cli import shared
-from nmsref.conformance import sources
 from nmsref.io import tensors
 from nmsref.io.text import printable
 from nmsref.io.writing import protect, write_text
+from nmsref.ports import sources
 from nmsref.report import bench as report
 from nmsref.report import html
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from nmsref.cli import shared
-from nmsref.conformance import sources
 from nmsref.integrations import export as exporting
 from nmsref.io.writing import protect
+from nmsref.ports import sources
 
 
 def export(

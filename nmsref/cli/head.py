@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import inspect
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any
 
 from typer import Option
 
 from nmsref.checks import check_choice
 from nmsref.cli import shared
 from nmsref.cli.wording import errors_in_flags
-from nmsref.conformance import sources
 from nmsref.heads.head import Head
 from nmsref.heads.layouts import LAYOUTS, TASKS
 from nmsref.heads.onnx_file import OnnxFile
@@ -26,6 +24,7 @@ from nmsref.io.outputs import Declared, Shape
 from nmsref.io.text import open_text
 from nmsref.options import LAYOUTS as ROW_LAYOUTS
 from nmsref.options import resolve
+from nmsref.ports import sources
 
 MOST_CLASSES = 1 << 16
 """Stands in for the number of classes of end-to-end rows, where it only bounds the ids."""
@@ -149,28 +148,6 @@ class HeadFlags:
         if not names:
             raise ValueError(f"--names: {text} is empty")
         return names
-
-
-def with_head_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Turn a command's `head_flags` parameter into one option for each field, since typer has no groups of options."""
-    flags = _parameters(HeadFlags)
-
-    def with_options(**given: Any) -> None:
-        command(head_flags=HeadFlags(**{name: given.pop(name) for name in flags}), **given)
-
-    parameters = {name: each for name, each in (_parameters(command) | flags).items() if name != "head_flags"}
-    with_options.__name__, with_options.__doc__ = command.__name__, command.__doc__
-    vars(with_options)["__signature__"] = inspect.Signature(list(parameters.values()))
-    with_options.__annotations__ = {name: each.annotation for name, each in parameters.items()}
-    return with_options
-
-
-def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    hints = get_type_hints(function, include_extras=True)
-    return {
-        name: each.replace(kind=each.KEYWORD_ONLY, annotation=hints[name])
-        for name, each in inspect.signature(function).parameters.items()
-    }
 
 
 def _numbers(flag: str, text: str) -> list[float]:

@@ -12,7 +12,8 @@ from typer import Argument, Option
 
 from nmsref.cli import shared
 from nmsref.cli.finders import HeadFinder, PlainFinder, Settings
-from nmsref.cli.head import HeadFlags, with_head_flags
+from nmsref.cli.groups import with_groups
+from nmsref.cli.head import HeadFlags
 from nmsref.cli.pictures import ImagePaths, ImageSizes, Pictures, Resize
 from nmsref.cli.wording import in_flags
 from nmsref.errors import BackendError
@@ -25,7 +26,7 @@ from nmsref.report import detections as report
 _BAD_INPUT = (ValueError, TypeError, OSError)
 
 
-@with_head_flags
+@with_groups
 def run(
     head_flags: HeadFlags,
     paths: Annotated[

@@ -13,12 +13,12 @@ from rich.text import Text
 from typer import Option
 
 from nmsref.cli import CANNOT_RUN as CANNOT_RUN
-from nmsref.conformance.ports import PortError
 from nmsref.errors import BackendError
 from nmsref.io.tensors import Source
 from nmsref.io.text import printable
 from nmsref.io.writing import is_standard_output
 from nmsref.options import LAYOUTS, PROFILES
+from nmsref.ports import PortError
 
 USER_ERRORS = (ValueError, TypeError, OSError, BackendError, PortError)
 

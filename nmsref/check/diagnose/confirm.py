@@ -1,0 +1,127 @@
+"""From a fitted model to the faults that may be named: the port has to side with each of them every time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from nmsref.check.cases.case import Role
+from nmsref.check.diagnose import trials
+from nmsref.check.diagnose.fit import Search
+from nmsref.check.faults import FAULTS, Fault, Form
+from nmsref.check.faults.lab import Lab
+from nmsref.check.faults.model import Model
+from nmsref.check.faults.sample import Sample, samples_of
+
+ROUNDS = 5
+FEWEST_TRIALS, FEWEST_LARGE_TRIALS, FEWEST_SAVED = 3, 1, 2
+"""How often the port must have sided with a fault."""
+
+
+@dataclass
+class Findings:
+    model: Model = field(default_factory=Model)
+    """The best fit. It may hold faults that only stand in for something unknown."""
+    confirmed: dict[Fault, str] = field(default_factory=dict)
+    """Each with its form in words, as far as that is known."""
+    possible: list[Fault] = field(default_factory=list)
+    """Nothing speaks against these, and too little for them."""
+
+
+class Inquiry:
+    """Fitting proposes, trials test, and what the trials show goes into the next fit."""
+
+    def __init__(self, samples: Sequence[Sample], lab: Lab) -> None:
+        self.samples, self.lab = list(samples), lab
+        faults = [fault for fault in FAULTS.values() if fault.stages and fault.applies_to(lab.setup)]
+        self.search = Search({fault: list(dict.fromkeys(fault.forms(lab))) for fault in faults})
+        self.trials: dict[Fault, list[Sample]] = {fault: [] for fault in faults}
+        self._tried: set[tuple[Fault, Form]] = set()
+
+    def run(self) -> Findings:
+        free, models = list(self.trials), [Model()]
+        for _ in range(ROUNDS):
+            start = Model((fault, form) for fault, form in models[-1].forms.items() if fault in free)
+            model = self._fit(start, free)
+            self._test(model)
+            refuted = [fault for fault in model.faults if self._is_refuted(fault, model)]
+            has_settled = model.planted == models[-1].planted or not self.lab.ask
+            models.append(model)
+            if not refuted:
+                break
+            if has_settled:  # The trials have taught it nothing, so look for another explanation.
+                free = [fault for fault in free if fault not in refuted]
+        best = max(reversed(models[1:]), key=lambda model: len(self._standing(model)))
+        return self._findings(best)
+
+    def _fit(self, start: Model, free: list[Fault]) -> Model:
+        """Every fault to the small cases, then the caps to the large ones."""
+        everything = self._with_trials()
+        small = [each for each in everything if each.case.role in (Role.FIT, Role.BOUNDARY)]
+        large = [each for each in everything if each.case.role is Role.SIZE]
+        caps = [fault for fault in free if fault.is_a_cap]
+        model = self.search.fit(small, start, free)
+        if not caps or not any(each.failed for each in large):
+            return model
+        return Search(self.search.forms).fit([*large, *small], model, caps)
+
+    def _with_trials(self) -> list[Sample]:
+        return [*self.samples, *(each for drawn in self.trials.values() for each in drawn)]
+
+    def _test(self, model: Model) -> None:
+        for fault in model.faults:
+            if self.lab.ask and (fault, model.forms[fault]) not in self._tried:
+                self._tried.add((fault, model.forms[fault]))
+                outcomes = map(self.lab.ask, trials.draw(fault, model, self._with_trials()))
+                self.trials[fault] += [sample for outcome in outcomes for sample in samples_of(outcome)]
+
+    def _evidence(self, fault: Fault, model: Model) -> list[Sample]:
+        """The samples that must all fit, if this fault is true."""
+        if self.lab.ask:
+            return self.trials[fault]
+        # Nothing more can be asked. In place of trials at its edges, every ordinary case has to fit.
+        ordinary = [each for each in self.samples if each.case.role is Role.FIT and each.is_ordinary]
+        return [*trials.deciding(self.samples, fault, model), *(ordinary if fault.edge else ())]
+
+    def _is_refuted(self, fault: Fault, model: Model) -> bool:
+        without = model.having(fault, None)
+        fitted = (each for each in self.samples if each.case.role is Role.FIT and each.is_ordinary)
+        if any(not each.fits(model) and each.fits(without) for each in fitted):
+            return True
+        return not all(each.fits(model) for each in self._evidence(fault, model))
+
+    def _is_supported(self, fault: Fault, model: Model) -> bool:
+        without = model.having(fault, None)
+        support = {each for each in self._evidence(fault, model) if not each.fits(without)}
+        if any(each.case.role is Role.SIZE for each in support):
+            return len(support) >= FEWEST_LARGE_TRIALS
+        return len(support) >= (FEWEST_TRIALS if self.lab.ask else FEWEST_SAVED)
+
+    def _explains_most(self, model: Model) -> bool:
+        failed = [
+            each for each in self.samples if each.failed and each.case.role in (Role.FIT, Role.BOUNDARY, Role.SIZE)
+        ]
+        return 2 * sum(each.fits(model) for each in failed) >= len(failed)
+
+    def _standing(self, model: Model) -> list[Fault]:
+        if not self._explains_most(model):
+            return []
+        return [each for each in model.faults if not self._is_refuted(each, model) and self._is_supported(each, model)]
+
+    def _findings(self, model: Model) -> Findings:
+        standing = self._standing(model)
+        possible = [fault for fault in model.faults if fault not in standing and not self._is_refuted(fault, model)]
+        return Findings(model, {fault: self._form_in_words(fault, model) for fault in standing}, possible)
+
+    def _form_in_words(self, fault: Fault, model: Model) -> str:
+        """Only if no form that is put otherwise fits as well."""
+        form = model.forms[fault]
+        fitting = [
+            each for each in self._with_trials() if each.is_small or (fault.is_a_cap and each.case.role is Role.SIZE)
+        ]
+        fitting = sorted((each for each in fitting if each.fits(model)), key=lambda each: each.case.catches != fault.id)
+        for other in self.search.forms[fault]:
+            is_a_rival = not other.words.startswith(form.words) and (form.guessed or not other.guessed)
+            if is_a_rival and all(each.fits(model.having(fault, other)) for each in fitting):
+                return ""
+        return f"about {form.words}" if form.guessed and form.words[:1].isdigit() else form.words

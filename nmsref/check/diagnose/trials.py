@@ -1,0 +1,182 @@
+"""Fresh cases that put one proposed fault to the test."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import cycle, islice
+
+import numpy as np
+
+from nmsref.check.cases.builder import snapped
+from nmsref.check.cases.case import Case, Role
+from nmsref.check.diagnose.shrink import shrink
+from nmsref.check.faults import Fault
+from nmsref.check.faults.fault import Edge
+from nmsref.check.faults.model import Model, TooLarge
+from nmsref.check.faults.sample import Sample
+
+SEEDS, TRIALS, LARGE_TRIALS, EDGES = 8, 10, 2, 5
+DRAWS_PER_TRIAL = 8
+HALVINGS = 6
+"""An edge is placed to within a 64th of the way to it."""
+LARGEST_SEED = 200
+OTHER_THRESHOLDS = {"iou_thres": (0.2, 0.35, 0.55, 0.65, 0.8), "conf_thres": (0.05, 0.15, 0.35, 0.55)}
+
+
+def decides(case: Case, image: int, model: Model, without: Model) -> bool:
+    """Whether a port that is `model` would be told from one that is `without`."""
+    try:
+        return not Sample.predicted(case, model, image).fits(without)
+    except TooLarge:
+        return False
+
+
+def deciding(samples: Sequence[Sample], fault: Fault, model: Model) -> list[Sample]:
+    """Those on which the fault matters. An extreme case counts only for a fault that no ordinary one shows."""
+    without = model.having(fault, None)
+    usable = [each for each in samples if each.case.role is not Role.ADVISORY and not each.case.labels]
+    for group in (
+        [each for each in usable if each.is_small or each.case.role is Role.BOUNDARY],
+        [each for each in usable if each.case.size <= LARGEST_SEED and not fault.is_a_cap],
+        [each for each in usable if each.case.role is Role.SIZE],
+    ):
+        if found := [each for each in group if decides(each.case, each.image, model, without)]:
+            return [each for each in found if each.is_ordinary] or found
+    return []
+
+
+def draw(fault: Fault, model: Model, samples: Sequence[Sample], count: int = TRIALS) -> list[Case]:
+    """Variations of the samples on which the fault matters: some on which it still does, and some at its edges."""
+    rng = np.random.default_rng(zlib.crc32(f"{fault.id} {len(samples)}".encode()))
+    without = model.having(fault, None)
+    seeds = _seeds(fault, model, without, deciding(samples, fault, model), rng)
+    if not seeds:
+        return []
+    is_large = seeds[0].size > LARGEST_SEED or seeds[0].role is Role.SIZE
+    count = LARGE_TRIALS if is_large else count
+    variations = (_vary(seed, rng) for seed in islice(cycle(seeds), count * DRAWS_PER_TRIAL))
+    trials = list(islice((case for case in variations if decides(case, 0, model, without)), count))
+    if fault.edge and not is_large:
+        walks = (_at_an_edge(case, model, fault.edge, rng) for case in islice(cycle(trials or seeds), 4 * EDGES))
+        trials += [case for pair in islice(filter(None, walks), min(EDGES, count)) for case in pair]
+    return [replace(case, id=f"trial/{fault.id}-{number}", catches=fault.id) for number, case in enumerate(trials)]
+
+
+def _seeds(fault: Fault, model: Model, without: Model, found: list[Sample], rng: np.random.Generator) -> list[Case]:
+    if found and found[0].case.role is Role.SIZE:
+        return [min(found, key=lambda each: each.case.size).case]
+    own = [each for each in found if each.case.catches == fault.id]
+    others = [found[index] for index in rng.permutation(len(found)) if found[index] not in own]
+    return [_smallest(each, model, without) for each in [*own[: SEEDS // 2], *others][:SEEDS]]
+
+
+def _smallest(sample: Sample, model: Model, without: Model) -> Case:
+    """So that whatever else the port does has little to act on."""
+    if sample.case.role is Role.BOUNDARY:
+        return sample.case
+    alone = replace(sample.case.with_rows(sample.image, sample.case.live_rows(sample.image)), role=Role.FIT)
+    return shrink(alone, 0, lambda case: decides(case, 0, model, without))
+
+
+def _vary(case: Case, rng: np.random.Generator) -> Case:
+    """Each change is made only sometimes, since some faults need an exact tie or a particular row."""
+
+    def sometimes(share: float = 0.5) -> bool:
+        return bool(rng.random() < share)
+
+    corners = case.corners().astype(np.float64)
+    live = corners[case.live_rows()]
+    step = 2.0 ** np.floor(np.log2(np.abs(live).max() / 16 + 1e-30))  # Moving by a power of two keeps ties exact.
+    if case.role in (Role.SIZE, Role.BOUNDARY):
+        return case.with_corners(corners + np.tile(step * rng.integers(0, 3, 2) + rng.integers(1, 9, 2), 2))
+    if sometimes(0.3):
+        corners = corners[:, [1, 0, 3, 2]]
+    if sometimes():
+        corners = corners * np.tile(rng.uniform(0.75, 1.3, 2), 2)
+    if sometimes():
+        corners = corners + _jitter(corners, rng, 0.05)
+    corners = corners + np.tile(step * rng.integers(-1, 3, 2), 2)
+    case = case.with_corners(corners)
+
+    if sometimes():
+        case = _rescored(case, rng.uniform(0.85, 1.1, (case.table.shape[1], 2)))
+    if sometimes(0.4):
+        case = _reclassed(case, rng)
+    if sometimes(0.4):
+        table, rows = case.table.copy(), case.live_rows()
+        table[0, rows] = table[0, rng.permutation(rows)]
+        case = replace(case, table=table)
+    for option, values in OTHER_THRESHOLDS.items():
+        if case.setup.takes(option) and sometimes(0.3):
+            case = replace(case, options=case.options._replace(**{option: float(rng.choice(values))}))
+    return case
+
+
+def _jitter(corners: np.ndarray, rng: np.random.Generator, share: float) -> np.ndarray:
+    """A move for each corner of up to `share` of its box's size."""
+    return np.tile(corners[:, 2:] - corners[:, :2], 2) * rng.uniform(-share, share, corners.shape)
+
+
+def _score_columns(case: Case) -> slice:
+    if not case.setup.has_head:
+        return np.s_[4:5]
+    return np.s_[case.options.first_class_column : case.table.shape[2] - case.options.nm]
+
+
+def _rescored(case: Case, factors: np.ndarray) -> Case:
+    """For each row, `factors` has one for its class scores and one for its objectness."""
+    table, columns = case.table.copy(), _score_columns(case)
+    table[0, :, columns] = _scaled_within_1(table[0, :, columns], factors[:, :1])
+    if case.setup.has_objectness:
+        table[0, :, 4] = _scaled_within_1(table[0, :, 4], factors[:, 1])
+    return snapped(replace(case, table=table))
+
+
+def _scaled_within_1(scores: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    scaled = scores * factors
+    return np.where(scaled > 1, 2 - scaled, scaled)
+
+
+def _reclassed(case: Case, rng: np.random.Generator) -> Case:
+    table = case.table.copy()
+    if case.setup.has_head:
+        columns = np.arange(table.shape[2])[_score_columns(case)]
+        table[..., columns] = table[..., rng.permutation(columns)]
+    elif case.setup.has_classes:
+        table[..., 5] = rng.permutation(int(table[..., 5].max()) + 3)[table[..., 5].astype(int)]
+    return replace(case, table=table)
+
+
+def _at_an_edge(case: Case, model: Model, edge: Edge, rng: np.random.Generator) -> list[Case]:
+    """Two cases that are nearly the same, and yet on which the model keeps different rows; or none."""
+    corners = case.corners().astype(np.float64)
+    sizes = np.tile(corners[:, 2:] - corners[:, :2], 2)
+    move = _jitter(corners, rng, 0.3) + sizes * np.tile(rng.uniform(-0.5, 0.5, (len(corners), 2)), 2)
+    factors = np.exp(rng.uniform(-1, 0.5, (len(corners), 2)))
+    if case.role is Role.BOUNDARY:
+        case = replace(case.with_rows(0, np.arange(2)), role=Role.FIT)
+        return _at_an_edge(case, model, edge, rng)
+
+    def part_way(share: float) -> Case:
+        return case.with_corners(corners + share * move) if edge is Edge.BOXES else _rescored(case, factors**share)
+
+    def kept(share: float) -> list[int]:
+        return sorted(model.predict(part_way(share)).sources)
+
+    at_first, low, high = kept(0), 0.0, 1.0
+    if kept(high) == at_first:
+        return []
+    for _ in range(HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if kept(middle) == at_first else (low, middle)
+    margin = high - low  # Leaves room for the port's rounding.
+    return [part_way(low - margin), part_way(high + margin)]
+
+
+def for_vectors(faults: Sequence[tuple[Fault, Model]], cases: Sequence[Case], count: int) -> Iterator[Case]:
+    """Trials that are drawn before any answer is known, each fault being planted alone."""
+    for fault, model in faults:
+        own = [Sample.predicted(case, model) for case in cases if case.catches == fault.id and case.role is Role.FIT]
+        yield from draw(fault, model, own, count)

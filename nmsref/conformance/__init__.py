@@ -1,1 +1,0 @@
-"""Finding out whether an NMS follows the rules, and if not, why."""
