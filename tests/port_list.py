@@ -1,20 +1,24 @@
-"""Starting the ports in tests/ports, which share no code with nmsref, with chosen faults switched on."""
+"""Starting ports that share no code with nmsref, with chosen switches on. A folder's ports.json lists them.
+
+A switch is a fault, a convention, or an odd behaviour: one that is wrong, and is in no catalogue.
+"""
 
 import json
 import os
 import shlex
 import subprocess
+from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
-from nmsref.check.faults import FAULTS
+from nmsref.check.faults import FAULTS, Weight
 from nmsref.check.request import Request
 from nmsref.check.run import check
+from nmsref.cli.port_flags import PortFlags
 from nmsref.ports import CommandPort, PythonPort
 
-FOLDER = Path(__file__).parent / "ports"
-BACKENDS = FOLDER.parent.parent / "backends"
-PORTS = {port["file"]: port for port in json.loads((FOLDER / "ports.json").read_text())}
+TESTS = Path(__file__).parent
+BACKENDS = TESTS.parent / "backends"
 
 
 def build_c(source, folder):
@@ -25,28 +29,62 @@ def build_c(source, folder):
     return program
 
 
-def check_port(name, faults, folder, **request):
-    """The result of `nmsref check`. `folder` keeps compiled programs."""
-    source = FOLDER / name
-    if source.suffix == ".py":
-        port = PythonPort(f"{source}:{PORTS[name]['function']}", 3)
-    else:
-        words = (
-            [build_c(source, folder)]
-            if source.suffix == ".c"
-            else ["node", BACKENDS / "javascript" / "serve.mjs", source]
-        )
-        port = CommandPort(shlex.join(map(str, words)), 3)
-    declared = {"layout": PORTS[name]["layout"]} if "layout" in PORTS[name] else {}
-    with mock.patch.dict(os.environ, PORT_FAULTS=",".join(faults)), port:
-        return check(port, Request(declared, **request))
+def declared_by(flags):
+    """What flags, each with its value, declare."""
+    given = {flag[2:].replace("-", "_"): value for flag, value in zip(flags[::2], flags[1::2], strict=True)}
+    return PortFlags(**given | {name: float(given[name]) for name in ("conf", "iou") if name in given}).declared()
 
 
-def draw_faults(name, rng, count):
-    """Faults of this port, not variations, that can be on together."""
-    port = PORTS[name]
-    choices = [fault for fault in port["faults"] if FAULTS[fault].weight != "variation"]
-    while True:
-        faults = rng.sample(choices, count)
-        if all(len(set(group) & set(faults)) < 2 for group in port["exclusive"]):
-            return faults
+@dataclass
+class SwitchedPort:
+    folder: Path
+    file: str
+    faults: list
+    exclusive: list
+    function: str = ""
+    flags: list = field(default_factory=list)
+    """Those that it always needs."""
+    odd: list = field(default_factory=list)
+    conventions: dict = field(default_factory=dict)
+    """For each, the flags that declare it."""
+
+    @property
+    def name(self):
+        return f"{self.file}:{self.function}" if self.function else self.file
+
+    def check(self, switches, programs, flags=None, **request):
+        """The result of `nmsref check`. `programs` is a folder for what is compiled."""
+        source = self.folder / self.file
+        if self.function:
+            port = PythonPort(f"{source}:{self.function}", 3)
+        elif source.suffix == ".c":
+            port = CommandPort(shlex.quote(str(build_c(source, programs))), 3)
+        else:
+            port = CommandPort(shlex.join(["node", str(BACKENDS / "javascript" / "serve.mjs"), str(source)]), 3)
+        declared = declared_by(self.flags_for(switches) if flags is None else flags)
+        with mock.patch.dict(os.environ, PORT_FAULTS=",".join(switches)), port:
+            return check(port, Request(declared, **request))
+
+    def flags_for(self, switches):
+        return [*self.flags, *(word for switch in switches for word in self.conventions.get(switch, ()))]
+
+    def can_have(self, switches):
+        return all(len(set(group) & set(switches)) < 2 for group in self.exclusive)
+
+    def draw_faults(self, rng, count, beside=()):
+        """Faults, not variations, that can be on together."""
+        choices = [fault for fault in self.faults if FAULTS[fault].weight is not Weight.VARIATION]
+        while True:
+            faults = rng.sample(choices, count)
+            if self.can_have([*faults, *beside]):
+                return faults
+
+
+def load(folder):
+    ports = (SwitchedPort(folder, **entry) for entry in json.loads((folder / "ports.json").read_text()))
+    return {port.name: port for port in ports}
+
+
+PORTS = load(TESTS / "ports")
+MORE_PORTS = load(TESTS / "more_ports")
+"""These have conventions, odd behaviours, and other ways of being called."""

@@ -16,7 +16,11 @@ from nmsref.check.cases import scenes, user_data
 from nmsref.check.cases.builder import Builder
 from nmsref.check.cases.case import Case
 from nmsref.check.diagnose import Diagnosis, diagnose
+from nmsref.check.faults import FAULTS
+from nmsref.check.faults.calls import KeepsState
+from nmsref.check.faults.evidence import Evidence
 from nmsref.check.faults.lab import Lab
+from nmsref.check.faults.model import Model
 from nmsref.check.judge import Outcome, outcome_of
 from nmsref.check.request import Request
 from nmsref.check.results import Findings, summarise
@@ -45,7 +49,7 @@ class Run:
     """It calibrates when it is made. Then take `outcomes`, and then the `result`."""
 
     def __init__(self, port: Port, request: Request) -> None:
-        self.port, self.request = port, request
+        self.port, self.request, self._flushes = port, request, False
         self.calibration = calibrate(port.offers, request.declared, self.ask, request.allow)
         self.unread: list[str] = []
         self.cases = self._cases()
@@ -54,6 +58,8 @@ class Run:
     def ask(self, case: Case, expected_seconds: float = 0) -> Outcome:
         if not case.lacks and self.port.hangs >= MOST_HANGS:
             case = _not_run(case, f"the port has hung {MOST_HANGS} times")
+        if self._flushes and not case.lacks:
+            self.port.run(replace(case, table=np.zeros_like(case.table), labels=None).call())
         return outcome_of(case, Answer() if case.lacks else self.port.run(case.call(), expected_seconds))
 
     def outcomes(self) -> Iterator[Outcome]:
@@ -79,8 +85,7 @@ class Run:
         calibration, outcomes, only = self.calibration, self._outcomes, tuple(self.request.only)
         diagnosis = Diagnosis()
         if calibration.reached:
-            ran = {name: each for name, each in outcomes.items() if not each.case.lacks}
-            diagnosis = diagnose(ran, Lab(calibration.setup, self.ask, calibration.clip))
+            diagnosis = self._diagnose()
             if found := self._search(diagnosis):
                 outcomes[found.case.id] = found
         if only:  # Whatever is asked for rests on the calibration.
@@ -88,6 +93,24 @@ class Run:
             outcomes = {name: each for name, each in outcomes.items() if name.startswith(only) or name in kept}
         findings = Findings(calibration, outcomes, diagnosis, self.request.allow, self.unread)
         return summarise(self.port.name, findings, self.ask)
+
+    def _diagnose(self) -> Diagnosis:
+        ran = {name: each for name, each in self._outcomes.items() if not each.case.lacks}
+        lab = Lab(self.calibration.setup, self.ask, self.calibration.clip)
+        evidence, keeps_state = Evidence(ran, Model()), FAULTS[KeepsState.id]
+        if not KeepsState.is_unrepeatable(evidence):
+            return diagnose(ran, lab)
+
+        # What one call leaves behind spoils the next. An empty call in between may let the other faults show.
+        self._flushes = True
+        batches = [name for name, each in ran.items() if len(each.case.table) > 1]  # Nothing comes between images.
+        again = {name: self.ask(each.case) for name, each in ran.items() if name not in batches}
+        if KeepsState.is_unrepeatable(Evidence(again, Model())):
+            return diagnose(ran, lab)
+        shown = [*keeps_state.probe(evidence), *filter(evidence.failed, batches)]
+        self._outcomes |= {name: each for name, each in again.items() if name not in shown}
+        cleared = diagnose(again, lab)
+        return replace(cleared, confirmed={keeps_state: shown} | cleared.confirmed)
 
     def _cases(self) -> list[Case]:
         setup, request = self.calibration.setup, self.request

@@ -63,6 +63,8 @@ class Setup:
     view: View = View()  # noqa: RUF009 - it is immutable
     reads_unit: bool = False
     """Its input's boxes run from 0 to 1."""
+    reads_one_class: bool = False
+    """A plain box comes back only in class 0."""
     score_grid: ScoreGrid | None = None
     misreading: Wiring | None = None
     """It reads its layout wrongly, in this way. Cases are written to suit it, so that its other faults show."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -103,6 +104,7 @@ class Calibration:
 
 def calibrate(offers: Sequence[Offer], declared: Mapping[str, Any], ask: Ask, allow: Collection[str]) -> Calibration:
     """Of a port that can be asked."""
+    ask = partial(_ask_forgivingly, ask)
     reached = reach(offers, declared, ask)
     calibration = Calibration(reached.stated, reached.setup, reached.declared, outcomes=reached.failures)
     if echo_of(reached.outcome) is None:
@@ -116,6 +118,14 @@ def calibrate(offers: Sequence[Offer], declared: Mapping[str, Any], ask: Ask, al
     calibration.learnt.insert(0, words.call(calibration.setup))
     calibration.settle(ask(plain.first(Builder(calibration.setup))))
     return calibration
+
+
+def _ask_forgivingly(ask: Ask, case: Case) -> Outcome:
+    outcome = ask(case)
+    if case.setup.has_head and case.size == len(case.table) == 1 and outcome.answer.failed_by(Trouble.RAISED):
+        twice = ask(plain.doubled(case))
+        return outcome if twice.answer.failure else twice
+    return outcome
 
 
 def calibrate_saved(
@@ -165,12 +175,9 @@ def _find_batch(calibration: Calibration, ask: Ask, first: Outcome) -> None:
     if not setup.takes("batch"):
         return
     two = ask(plain.batch(Builder(setup)))
-    if two.answer.failed_by(Trouble.RAISED) or Remark.FOR_ONE_IMAGE in first.answer.remarks and _one_result(two):
+    gives_one_result = two.answer.outputs is None or Remark.FOR_ONE_IMAGE in two.answer.remarks
+    if two.answer.failed_by(Trouble.RAISED) or (Remark.FOR_ONE_IMAGE in first.answer.remarks and gives_one_result):
         calibration.setup = replace(setup, supports=tuple(each for each in setup.supports if each != "batch"))
-
-
-def _one_result(outcome: Outcome) -> bool:
-    return outcome.answer.outputs is None or Remark.FOR_ONE_IMAGE in outcome.answer.remarks
 
 
 def _find_thresholds(calibration: Calibration, ask: Ask) -> None:

@@ -6,10 +6,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nmsref.check.calibrate.echoes import echo_of
 from nmsref.check.cases import general, plain
 from nmsref.check.cases.builder import Builder
-from nmsref.check.faults import FAULTS
+from nmsref.check.faults import FAULTS, Fault
 from nmsref.check.faults.calls import HardcodedShape
 from nmsref.check.faults.lab import Ask
 from nmsref.check.faults.scores import Misreading
@@ -21,7 +23,6 @@ from nmsref.ports.levels import Offer
 MISREADINGS = [fault for fault in FAULTS.values() if isinstance(fault, Misreading)]
 ONE_IMAGE = "one_image"
 """Among what is declared: the port is not to be given batches."""
-PERFECT = (True, True, True)
 
 
 class Reached(NamedTuple):
@@ -31,7 +32,7 @@ class Reached(NamedTuple):
     outcome: Outcome
     """Of the plain box."""
     failures: list[Outcome]
-    """The same box as the port should have taken it, if it needs a shape or a misreading."""
+    """A box as the port should have taken it, if it needs one shape or a misreading."""
 
 
 class _Attempt(NamedTuple):
@@ -40,33 +41,51 @@ class _Attempt(NamedTuple):
     setup: Setup
     misreading: Misreading | None = None
 
+    @property
+    def needs_a_shape(self) -> bool:
+        return self.setup.shape != self.stated.shape
+
+
+class _Merit(NamedTuple):
+    comes_back: bool = False
+    has_its_class: bool = False
+    has_its_score: bool = False
+    also_from_a_later_row: bool = False
+
 
 def reach(offers: Sequence[Offer], declared: Mapping[str, Any], ask: Ask) -> Reached:
     """The first attempt that is answered perfectly; or else the best, or the first."""
-    tried: list[tuple[_Attempt, Outcome]] = []
+    tried: list[tuple[_Merit, _Attempt, Outcome]] = []
     for attempt in _attempts(offers, declared):
         outcome = ask(plain.first(Builder(attempt.setup)))
-        is_far_fetched = attempt.misreading or attempt.setup.shape != attempt.stated.shape
-        if not tried or not is_far_fetched or _merit(outcome)[1:] != (False, False):
-            tried.append((attempt, outcome))
-        if _merit(outcome) == PERFECT or outcome.answer.failed_by(Trouble.HUNG):
+        merit = _merit(outcome, ask)
+        would_name_a_fault = attempt.misreading or attempt.needs_a_shape
+        if attempt.setup.reads_one_class and any(each[0].comes_back for each in tried):
+            break  # In class 0, a port that reports no other would look better than it is.
+        if merit.also_from_a_later_row or not would_name_a_fault:
+            tried.append((merit, attempt, outcome))
+        if all(merit) or outcome.answer.failed_by(Trouble.HUNG):
             break
-    (stated, names, setup, misreading), outcome = max(tried, key=lambda each: _merit(each[1]))
+    _, best, outcome = max(tried, key=lambda each: each[0])
+
+    def as_it_should_be(setup: Setup, fault: Fault, name: str) -> Outcome:
+        return ask(replace(plain.later(Builder(setup)), id=name, catches=fault.id, rule=fault.rule))
 
     failures = []
-    for fault, needed, without in [
-        (misreading, misreading is not None, replace(setup, misreading=None)),
-        (FAULTS[HardcodedShape.id], setup.shape != stated.shape, replace(setup, shape=None)),
-    ]:
-        if needed:
-            case = plain.first(Builder(without), fault.case_id)  # type: ignore[union-attr]
-            failures.append(ask(replace(case, catches=fault.id, rule=fault.rule)))  # type: ignore[union-attr]
-    return Reached(stated, names, setup, outcome, failures)
+    if best.misreading:
+        failures.append(as_it_should_be(replace(best.setup, misreading=None), best.misreading, Misreading.CASE))
+    if best.needs_a_shape:
+        failures.append(as_it_should_be(replace(best.setup, shape=None), HardcodedShape(), HardcodedShape.CASE))
+    return Reached(best.stated, best.declared, best.setup, outcome, failures)
 
 
-def _merit(outcome: Outcome) -> tuple[bool, bool, bool]:
-    echo = echo_of(outcome)
-    return (False, False, False) if echo is None else (True, echo.has_its_class, echo.has_its_score)
+def _merit(outcome: Outcome, ask: Ask) -> _Merit:
+    echo, setup = echo_of(outcome), outcome.case.setup
+    if echo is None:
+        return _Merit()
+    later = echo_of(ask(plain.later(Builder(setup)))) if setup.has_head else echo
+    is_alike = later is not None and np.allclose(later.returned, echo.returned)
+    return _Merit(True, echo.has_its_class, echo.has_its_score, is_alike)
 
 
 def _attempts(offers: Sequence[Offer], declared: Mapping[str, Any]) -> Iterator[_Attempt]:
@@ -85,6 +104,8 @@ def _attempts(offers: Sequence[Offer], declared: Mapping[str, Any]) -> Iterator[
                 yield each._replace(setup=replace(each.setup, misreading=wiring), misreading=fault)
     for each in [*heads, *shaped]:
         yield each._replace(setup=replace(each.setup, reads_unit=not each.setup.reads_unit))
+    for each in heads:
+        yield each._replace(setup=replace(each.setup, reads_one_class=True))
 
 
 def _chosen(offers: Sequence[Offer], declared: Mapping[str, Any]) -> list[Offer]:

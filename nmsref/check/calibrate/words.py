@@ -42,7 +42,8 @@ def call(setup: Setup) -> str:
     takes = setup.level.takes.format(layout=setup.layout)
     if setup.shape:
         takes += f" of shape {_text(setup.shape)}"
-    return f"It takes {takes}, {'in batches' if setup.takes('batch') else 'one image at a time'}."
+    has_room = setup.takes("batch") and (not setup.shape or setup.shape[0] > 1)
+    return f"It takes {takes}, {'in batches' if has_room else 'one image at a time'}."
 
 
 def conventions(setup: Setup, echoes: Sequence[Echo], clip: Rectangle | None) -> list[str]:

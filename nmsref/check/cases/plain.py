@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from nmsref.check.cases.builder import Box, Builder, Row
 from nmsref.check.cases.case import Case, Role
 
@@ -19,6 +21,7 @@ _INSIDE: list[Box] = [
 They have all the digits that float32 holds, so any rounding shows.
 """
 _MARGIN = 145
+_LATER_ROW = 11
 _NEAR: Box = (-970.3, -850.6, 200.4, 210.7)
 _FAR: Box = (190.2, 180.9, 3000.6, 2600.3)
 
@@ -26,8 +29,21 @@ NEAR, FAR = "calibrate/over-the-near-edges", "calibrate/over-the-far-edges"
 INSIDE = [f"calibrate/box-{number}" for number in range(len(_INSIDE))]
 
 
-def first(b: Builder, name: str = INSIDE[0]) -> Case:
-    return _add(b, name, 0, _INSIDE[0])
+def first(b: Builder) -> Case:
+    return _add(b, INSIDE[0], 0, _INSIDE[0])
+
+
+def later(b: Builder) -> Case:
+    """The same box in another row, which only a port that has the right strides finds."""
+    row = _row(b, 0, _INSIDE[0])._replace(place=min(_LATER_ROW, b.row_room(_LATER_ROW + 1) - 1))
+    return b.add("calibrate/later-row", [row], role=Role.PROBE)
+
+
+def doubled(case: Case) -> Case:
+    """With its box twice, for a port that cannot take a lone candidate. One of them survives."""
+    table, [row] = case.table.copy(), case.live_rows()
+    table[0, (row + 1) % table.shape[1]] = table[0, row]
+    return replace(case, table=table)
 
 
 def add_all(b: Builder) -> list[Case]:
@@ -38,7 +54,8 @@ def add_all(b: Builder) -> list[Case]:
 
 
 def batch(b: Builder) -> Case:
-    return b.add("calibrate/batch", *([_row(b, number, _INSIDE[number])] for number in range(2)), role=Role.PROBE)
+    rows = [_row(b, number, _INSIDE[number]) for number in range(4)]
+    return b.add("calibrate/batch", rows[:2], rows[2:], role=Role.PROBE)
 
 
 def _add(b: Builder, name: str, number: int, box: Box) -> Case:
@@ -50,6 +67,6 @@ def _row(b: Builder, number: int, box: Box) -> Row:
     """A score that passes any likely threshold. Class 1 shows whether a column is taken for objectness."""
     share = (0.9237143, 0.8813571, 0.9491827, 0.8569319, 0.9047653, 0.9623481, 0.8351297)[number]
     score = b.conf + (1 - b.conf) * share
-    cls = 1 if b.setup.has_head and b.class_room(2) > 1 else 0
+    cls = 1 if b.setup.has_head and b.class_room(2) > 1 and not b.setup.reads_one_class else 0
     x, y = (min(origin, _MARGIN) for origin in b.origin)  # Only a wider padding moves the box.
     return Row((box[0] - x, box[1] - y, box[2] - x, box[3] - y), score, cls, objectness=score**0.75)

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from nmsref.check.cases.case import Role
 from nmsref.check.diagnose.confirm import Findings, Inquiry
+from nmsref.check.diagnose.trials import decides
 from nmsref.check.faults import FAULTS, Fault, Weight
 from nmsref.check.faults.calls import KeepsState
 from nmsref.check.faults.evidence import Evidence
@@ -19,7 +22,7 @@ Outcomes = Mapping[str, Outcome]
 Cases = dict[Fault, list[str]]
 """For each fault, the ids of the cases that show it."""
 
-FIRST_ROWS = 60
+FIRST_ROWS = 30
 """Of a case that is too large for the model, these stand for all."""
 
 
@@ -98,12 +101,12 @@ def _attribute(findings: Findings, failed: list[Outcome], samples: Mapping[str, 
 
 def _helps(fault: Fault, sample: Sample, model: Model) -> bool:
     without = model.having(fault, None)
-    if sample.fits(model) and sample.fits(without):  # Close calls leave room for either, but the judge has not.
-        return model.predict(sample.case, sample.image).sources != without.predict(sample.case, sample.image).sources
+    if sample.fits(model) and sample.fits(without):  # Rounding leaves room for either, but the judge has found none.
+        return not np.array_equal(*(each.predict(sample.case, sample.image).rows for each in (model, without)))
     if sample.gap(model) != TOO_LARGE:
         return sample.gap(without).cost > sample.gap(model).cost
     part = sample.case.with_rows(sample.image, sample.case.live_rows(sample.image)[:FIRST_ROWS])
-    return not Sample.predicted(part, model).fits(without)
+    return decides(part, 0, model, without)
 
 
 def _is_explained(sample: Sample, model: Model) -> bool:

@@ -56,9 +56,7 @@ class Inquiry:
 
     def _fit(self, start: Model, free: list[Fault]) -> Model:
         """Every fault to the small cases, then the caps to the large ones."""
-        everything = self._with_trials()
-        small = [each for each in everything if each.case.role in (Role.FIT, Role.BOUNDARY)]
-        large = [each for each in everything if each.case.role is Role.SIZE]
+        small, large = self._small(), [each for each in self._with_trials() if each.case.role is Role.SIZE]
         caps = [fault for fault in free if fault.is_a_cap]
         model = self.search.fit(small, start, free)
         if not caps or not any(each.failed for each in large):
@@ -109,9 +107,16 @@ class Inquiry:
         return [each for each in model.faults if not self._is_refuted(each, model) and self._is_supported(each, model)]
 
     def _findings(self, model: Model) -> Findings:
-        standing = self._standing(model)
+        standing = [fault for fault in self._standing(model) if not self._has_a_double(fault, model)]
         possible = [fault for fault in model.faults if fault not in standing and not self._is_refuted(fault, model)]
         return Findings(model, {fault: self._form_in_words(fault, model) for fault in standing}, possible)
+
+    def _has_a_double(self, fault: Fault, model: Model) -> bool:
+        """Whether another fault explains the same answers, so that naming this one would be a guess."""
+        return not fault.is_a_cap and bool(self.search.stand_ins(self._small(), model, fault, self.trials.keys()))
+
+    def _small(self) -> list[Sample]:
+        return [each for each in self._with_trials() if each.case.role in (Role.FIT, Role.BOUNDARY)]
 
     def _form_in_words(self, fault: Fault, model: Model) -> str:
         """Only if no form that is put otherwise fits as well."""

@@ -13,8 +13,8 @@ from nmsref.check.faults.sample import Sample
 SCREENED, OWN_SCREENED = 14, 5
 """Every form is first tried on this many of the unexplained samples, and on some of those built for its fault."""
 SHORTLIST, FORMS_SHORTLISTED = 24, 4
-MOST_PREDICTIONS = 45_000
-"""After this many the search looks for nothing new. It counts work and not time, so that every run ends alike."""
+RESTART_PREDICTIONS, MOST_PREDICTIONS = 35_000, 80_000
+"""After this many, the search starts again no more, or looks for nothing new. Counting work, every run ends alike."""
 NOTHING = 1e-6
 
 Step = tuple[Fault, Form | None]
@@ -29,7 +29,7 @@ class Search:
         """Change the `free` faults. While samples stay unexplained, one may stand in for others: ban each in turn."""
         model = self._descend(samples, start, free)
         tried: set[Fault] = set()
-        while self._may_go_on and not all(sample.fits(model) for sample in samples):
+        while self._predictions < RESTART_PREDICTIONS and not all(sample.fits(model) for sample in samples):
             # The fault that is added last explains least, so it is the likeliest impostor.
             suspects = [fault for fault in reversed(model.faults) if fault in free and fault not in tried]
             if not suspects:
@@ -41,11 +41,20 @@ class Search:
                 rival = self._descend(samples, rival, free)
             if _cost(samples, rival) < _cost(samples, model) - NOTHING:
                 model = rival
+        for fault in model.faults:
+            if fault in free:
+                model = min([model, *self.stand_ins(samples, model, fault, free)], key=_price)
         return model
 
-    @property
-    def _may_go_on(self) -> bool:
-        return self._predictions < MOST_PREDICTIONS
+    def stand_ins(self, samples: Sequence[Sample], model: Model, fault: Fault, free: Collection[Fault]) -> list[Model]:
+        """The models with another fault in place of this one that fit every sample that it fits, at no higher price."""
+        without = model.having(fault, None)
+        fitting = sorted((each for each in samples if each.fits(model)), key=lambda each: each.fits(without))
+        others = [each for each in free if each not in model.forms and each.price <= fault.price]
+        trials = (without.having(other, form) for other in others for form in self.forms[other])
+        if not fitting or fitting[0].fits(without):
+            return []
+        return [trial for trial in trials if all(each.fits(trial) for each in fitting)]
 
     def _descend(self, samples: Sequence[Sample], model: Model, free: Collection[Fault]) -> Model:
         """Take the best single step (add, alter or remove a fault) until none helps."""
@@ -55,7 +64,7 @@ class Search:
             removals: list[Step] = [(fault, None) for fault in model.faults if fault in free]
             if better := self._best(samples, model, removals + shortlist):
                 model, is_fresh = better, False
-            elif is_fresh or not self._may_go_on:
+            elif is_fresh or self._predictions >= MOST_PREDICTIONS:
                 return model
             else:
                 shortlist, is_fresh = self._shortlist(samples, model, free), True

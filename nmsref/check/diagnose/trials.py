@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import cycle, islice
+from itertools import cycle, islice, permutations
 
 import numpy as np
 
@@ -17,18 +17,19 @@ from nmsref.check.faults.fault import Edge
 from nmsref.check.faults.model import Model, TooLarge
 from nmsref.check.faults.sample import Sample
 
-SEEDS, TRIALS, LARGE_TRIALS, EDGES = 8, 10, 2, 5
+SEEDS, TRIALS, LARGE_TRIALS, EDGES = 8, 10, 2, 8
 DRAWS_PER_TRIAL = 8
 HALVINGS = 6
 """An edge is placed to within a 64th of the way to it."""
 LARGEST_SEED = 200
+SMALL_SIDE = 3.3
 OTHER_THRESHOLDS = {"iou_thres": (0.2, 0.35, 0.55, 0.65, 0.8), "conf_thres": (0.05, 0.15, 0.35, 0.55)}
 
 
 def decides(case: Case, image: int, model: Model, without: Model) -> bool:
-    """Whether a port that is `model` would be told from one that is `without`."""
+    """Whether a port that is `model` would be told from one that is `without`, whatever either leaves open."""
     try:
-        return not Sample.predicted(case, model, image).fits(without)
+        return not any(Sample.predicted(case, one, image).fits(other) for one, other in permutations((model, without)))
     except TooLarge:
         return False
 
@@ -37,6 +38,7 @@ def deciding(samples: Sequence[Sample], fault: Fault, model: Model) -> list[Samp
     """Those on which the fault matters. An extreme case counts only for a fault that no ordinary one shows."""
     without = model.having(fault, None)
     usable = [each for each in samples if each.case.role is not Role.ADVISORY and not each.case.labels]
+    usable = [each for each in usable if len(each.case.live_rows(each.image))]
     for group in (
         [each for each in usable if each.is_small or each.case.role is Role.BOUNDARY],
         [each for each in usable if each.case.size <= LARGEST_SEED and not fault.is_a_cap],
@@ -151,13 +153,16 @@ def _reclassed(case: Case, rng: np.random.Generator) -> Case:
 
 def _at_an_edge(case: Case, model: Model, edge: Edge, rng: np.random.Generator) -> list[Case]:
     """Two cases that are nearly the same, and yet on which the model keeps different rows; or none."""
+    if case.role is Role.BOUNDARY:
+        case = replace(case.with_rows(0, np.arange(2)), role=Role.FIT)
     corners = case.corners().astype(np.float64)
+    least_side = np.diff(corners[case.live_rows()].reshape(-1, 2, 2), axis=1).min()
+    if least_side > SMALL_SIDE and rng.random() < 0.4:  # A rule that goes by pixels, and not by IoU, shows here.
+        origin = np.array(case.setup.picture[:2] * 2)
+        corners = (corners - origin) * SMALL_SIDE / least_side + origin
     sizes = np.tile(corners[:, 2:] - corners[:, :2], 2)
     move = _jitter(corners, rng, 0.3) + sizes * np.tile(rng.uniform(-0.5, 0.5, (len(corners), 2)), 2)
     factors = np.exp(rng.uniform(-1, 0.5, (len(corners), 2)))
-    if case.role is Role.BOUNDARY:
-        case = replace(case.with_rows(0, np.arange(2)), role=Role.FIT)
-        return _at_an_edge(case, model, edge, rng)
 
     def part_way(share: float) -> Case:
         return case.with_corners(corners + share * move) if edge is Edge.BOXES else _rescored(case, factors**share)

@@ -3,12 +3,14 @@
 The model shares nothing with the reference, on purpose.
 """
 
-from nmsref.check.faults import boxes, calls, caps, classes, loop, output, overlap, scores, variations
+from nmsref.check.faults import boxes, calls, caps, classes, loop, mixups, output, overlap, scores, variations
 from nmsref.check.faults.fault import Fault, Form, Weight
 
 __all__ = ["FAULTS", "Fault", "Form", "Weight"]
 
-_GROUPS = [module.__name__ for module in (scores, boxes, overlap, classes, loop, caps, output, calls, variations)]
+_GROUPS = [
+    module.__name__ for module in (scores, boxes, overlap, mixups, classes, loop, caps, output, calls, variations)
+]
 
 FAULTS: dict[str, Fault] = {
     fault.id: fault for fault in sorted(Fault.catalogue, key=lambda each: _GROUPS.index(each.__module__))

@@ -9,7 +9,7 @@ import numpy as np
 
 from nmsref.check.cases.builder import Box, Builder, Row, cell
 from nmsref.check.cases.case import Case
-from nmsref.check.faults.fault import Edge, Fault, Form, Needs, Weight
+from nmsref.check.faults.fault import TIE_BREAK, Edge, Fault, Form, Needs, Weight
 from nmsref.check.faults.lab import USUAL_FRAMES, Lab, joined
 from nmsref.check.faults.sample import Sample
 from nmsref.check.faults.stages import Filter, Geometry, Result
@@ -121,6 +121,8 @@ class ClipBeforeNms(Fault):
 
     id, weight, rule, edge = "clip-before-nms", Weight.MEDIUM, 5, Edge.BOXES
     fix = "Clip after NMS, if at all."
+    price = Fault.price + TIE_BREAK
+    """Where nothing is suppressed, only the clipping is known."""
 
     def cases(self, b: Builder) -> None:
         b.add("frame/alike-once-clipped-at-0", b.ranked([(-230, 20, 20, 50), (-3, 20, 21, 50)]))

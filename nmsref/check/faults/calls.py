@@ -14,6 +14,7 @@ from nmsref.check.faults.model import Model
 from nmsref.check.judge import Outcome
 from nmsref.ports.answer import Remark
 
+FEW_BOXES = 50
 NOTHING_FOUND = "basic/nothing-found"
 ORDINARY, ONE_CLASS, FEW_ROWS = "shape/ordinary", "shape/one-class", "shape/fewer-rows-than-columns"
 ONE_BOX, ONE_ROW = "shape/ordinary-one-box", "shape/one-row"
@@ -66,7 +67,7 @@ class FailsOnEmpty(Fault):
 
 def _detection_counts(case: Case, model: Model) -> list[int]:
     """For each image of a case that is not large."""
-    if case.series or case.options.features:
+    if case.size > FEW_BOXES or case.options.features:
         return []
     return [len(model.predict(case, image).sources) for image in range(len(case.table))]
 
@@ -86,7 +87,7 @@ class HardcodedShape(Fault):
 
     id, weight, rule, needs = "hardcoded-shape", Weight.MEDIUM, 13, Needs.HEAD
     fix = "Take the sizes from the input, or declare the shape with --shape."
-    case_id = "shape/not-the-usual-one"
+    CASE = "shape/not-the-usual-one"
     """Calibration adds it, if the port turns out to need one shape."""
 
     def probe(self, evidence: Evidence) -> Iterator[str]:

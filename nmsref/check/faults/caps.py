@@ -77,12 +77,13 @@ class _LimitOnCandidates(Fault):
         def build(b: Builder, count: float) -> Case:
             """Copies of one box, then another."""
             copies = [self._row(b, 0, number / 1e5) for number in range(int(count) - 1)]
-            return b.add("gauge/candidates", [*copies, self._row(b, 2, 1)])
+            return b.add("gauge/candidates", [*copies, self._row(b, 18, 1)])
 
-        failed = [each.case.size for each in lab.samples if each.failed and each.case.catches == self.id]
-        if not failed:
+        own = [each for each in lab.samples if each.case.catches == self.id]
+        short = [each.case.size for each in own if len(each.rows) < sum(edge < each.case.size for edge in LADDER)]
+        if not any(each.failed for each in own):
             return []
-        measured = lab.gauge(build, 2, min(failed), 0)
+        measured = next(filter(None, (lab.gauge(build, 2, size, 0) for size in short)), None)
         return lab.constants(measured, [] if measured else sorted({*_lengths_cut(lab), *LADDER[1:]}))
 
 

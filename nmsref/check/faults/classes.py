@@ -11,7 +11,7 @@ import numpy as np
 from nmsref.check.cases.builder import BOX, Builder, cell, moved, shifted
 from nmsref.check.cases.case import Case
 from nmsref.check.cases.scenes import full_rows
-from nmsref.check.faults.fault import Edge, Fault, Form, Needs, Weight
+from nmsref.check.faults.fault import TIE_BREAK, Edge, Fault, Form, Needs, Weight
 from nmsref.check.faults.lab import Lab
 from nmsref.check.faults.stages import Geometry, first_seen
 
@@ -37,6 +37,8 @@ class ClassIndexUnsorted(Fault):
 
     id, weight, rule, needs = "class-index-unsorted", Weight.HIGH, 10, Needs.CLASSES
     fix = "Read both classes through the sort order: classes[order[i]] and classes[order[j]]."
+    price = Fault.price + TIE_BREAK
+    """It is class-agnostic, and more."""
 
     def cases(self, b: Builder) -> None:
         for name, classes in [("falling", [2, 1, 0]), ("rising", [0, 1, 2]), ("mixed", [1, 0, 1])]:
@@ -60,6 +62,8 @@ class OffsetCollision(Fault):
 
     id, weight, rule, needs = "offset-collision", Weight.MEDIUM, 10, Needs.CLASSES
     fix = "Compare class ids in place of shifting boxes."
+    price = Fault.price + TIE_BREAK
+    """A tiny offset is as good as none."""
     LARGEST = "the largest coordinate + 1"
 
     def cases(self, b: Builder) -> None:

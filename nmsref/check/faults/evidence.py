@@ -41,9 +41,12 @@ class Evidence:
         return next(iter(samples_of(self.outcomes[name])), None) if name in self.outcomes else None
 
     def differs(self, name: str, twin: str) -> bool:
-        """Whether a case failed, and was answered otherwise than its twin, which has the same boxes."""
-        own, other = self.outputs(name), self.outputs(twin)
-        if not other or not self.failed(name):
+        """Whether a case failed, and was answered otherwise than its twin, which has the same boxes.
+
+        A twin whose own answer is unexplained shows nothing.
+        """
+        own, other, sample = self.outputs(name), self.outputs(twin), self.sample(twin)
+        if not other or not sample or not self.failed(name) or (sample.failed and not sample.fits(self.model)):
             return False
         return not own or not alike(own[0], other[0])
 

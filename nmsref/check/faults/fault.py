@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from nmsref.check.faults.stages import Filter, Formula, Geometry, Head, Loop, Ranking, Result, Survivors
 
 
+TIE_BREAK = 0.05
+"""Added to the price of a fault that says more than another which can look the same."""
+
+
 class Weight(StrEnum):
     """Model-labelled."""
 

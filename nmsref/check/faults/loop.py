@@ -8,9 +8,8 @@ from itertools import product
 import numpy as np
 
 from nmsref.check.cases.builder import Builder, Row, cell, shifted
-from nmsref.check.cases.general import FIRST
 from nmsref.check.faults.evidence import Evidence
-from nmsref.check.faults.fault import Fault, Form, Needs, Weight
+from nmsref.check.faults.fault import TIE_BREAK, Fault, Form, Needs, Weight
 from nmsref.check.faults.lab import Lab
 from nmsref.check.faults.sample import Sample
 from nmsref.check.faults.stages import Loop, Ranking, Result, Survivors
@@ -55,6 +54,8 @@ class SortAscending(Fault):
 
     id, weight, rule = "sort-ascending", Weight.HIGH, 8
     fix = "Sort by falling score."
+    price = Fault.price + TIE_BREAK
+    """Where nothing is suppressed, only the output's order is known to be wrong."""
 
     def cases(self, b: Builder) -> None:
         b.add("order/best-wins", b.ranked(b.pair))
@@ -179,8 +180,11 @@ class ZeroAreaRepeat(Fault):
         loop.take_turn = turn_that_may_stick
 
     def doubts(self, sample: Sample, form: None) -> Iterable[None]:
-        """The port's cap may leave no room to repeat."""
-        return [None] if len(sample.rows) >= sample.case.size else []
+        """A port that stops after as many turns as there are boxes has no room to repeat the last."""
+        if not 0 < sample.case.size <= len(sample.rows):
+            return []
+        removes_itself = (sample.rows[-1, 2:4] > sample.rows[-1, :2]).all() and sample.case.options.iou_thres < 1
+        return [] if removes_itself else [None]
 
     def probe(self, evidence: Evidence) -> Iterator[str]:
         """Without a cap, such a port hangs, or runs out of memory."""
@@ -189,6 +193,6 @@ class ZeroAreaRepeat(Fault):
             answer = evidence.outcomes[name].answer
             return answer.failed_by(Trouble.HUNG) or answer.failed_by(Trouble.CRASHED)
 
-        if self.CASE in evidence.outcomes and evidence.outputs(FIRST) and evidence.outputs(self.TWIN):
-            if evidence.outcomes[self.CASE].answer.failed_by(Trouble.HUNG):
-                yield from (name for name in evidence.outcomes if gave_up(name))
+        outcome = evidence.outcomes.get(self.CASE)
+        if outcome and outcome.answer.failed_by(Trouble.HUNG) and evidence.outputs(self.TWIN):
+            yield from (name for name in evidence.outcomes if gave_up(name))

@@ -50,25 +50,30 @@ class ClassGroupedOutput(Fault):
     id, weight, rule, needs, only_reorders = "class-grouped-output", Weight.LOW, 13, Needs.CLASSES, True
     fix = "Sort the joined list by falling score."
     BY_ID, AS_MET, AS_RANKED = "by class id", "as classes first occur", "by each class's best score"
+    ANYHOW = "with the classes in no fixed order"
 
     def cases(self, b: Builder) -> None:
         b.add("order/across-classes", _across_classes(b))
 
     def forms(self, lab: Lab) -> Iterable[Form]:
-        return worded(self.BY_ID, self.AS_MET, self.AS_RANKED)
+        return worded(self.BY_ID, self.AS_MET, self.AS_RANKED, self.ANYHOW)
 
-    def arrange(self, survivors: Survivors, order: str) -> None:
+    def arrange(self, survivors: Survivors, order: str | tuple[float, ...]) -> None:
         ranking = survivors.ranking
         keys = ranking.classes[ranking.order]
         if order == self.AS_MET:
             keys = first_seen(ranking.classes)[ranking.order]
         elif order == self.AS_RANKED:
             keys = first_seen(keys)
+        elif isinstance(order, tuple):
+            keys = np.array([order.index(cls) if cls in order else len(order) for cls in keys.tolist()])
         survivors.places = sorted(survivors.places, key=keys.__getitem__)
 
-    def doubts(self, sample: Sample, order: str) -> Iterable[None]:
-        """With `agnostic`, such a port may make one pass."""
-        return [None] if sample.case.options.agnostic else []
+    def doubts(self, sample: Sample, order: str) -> Iterator[Form | None]:
+        if sample.case.options.agnostic:  # Such a port may then make one pass.
+            yield None
+        if order == self.ANYHOW:
+            yield Form(tuple(dict.fromkeys(sample.rows[:, 5].tolist())))
 
 
 class GatherMisaligned(Fault):
@@ -151,8 +156,8 @@ class PaddingLeak(Fault):
             result.blanks = count
 
     def doubts(self, sample: Sample, filler: str) -> Iterable[None]:
-        """The padding may end before max_det."""
-        return [None] if len(sample.rows) > self.SHORTEST else []
+        """The padding may end before max_det, and an empty result may have none."""
+        return [None] if not 0 < len(sample.rows) <= self.SHORTEST else []
 
 
 class _Extras(Fault):

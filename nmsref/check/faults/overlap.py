@@ -17,7 +17,6 @@ from nmsref.check.faults.sample import Sample
 from nmsref.check.faults.stages import Formula, Geometry, Head, Loop, Step
 from nmsref.check.view import Pair
 
-CORNERS = ("x1", "y1", "x2", "y2")
 IN_UNIT = "in coordinates from 0 to 1"
 
 
@@ -67,64 +66,6 @@ class _AddsOne(Fault):
     def measure(self, formula: Formula, one: Pair) -> None:
         shared_sides, extra = formula.shared_sides, _along_sides(one)
         formula.shared_sides = lambda a, b: shared_sides(a, b) + extra
-
-
-class CoordinateMixup(Fault):
-    """Two coordinates are mixed up in the overlap."""
-
-    id, weight, rule, edge = "coordinate-mixup", Weight.HIGH, 9, Edge.BOXES
-    fix = "The overlap runs from max(x1), max(y1) to min(x2), min(y2) of the two boxes; a side is x2 - x1, or y2 - y1."
-    price = 1.0
-    """Among so many forms, some act just as a plainer fault does."""
-    WINNER, LOSER = 0, 1
-
-    def cases(self, b: Builder) -> None:
-        # In each direction from a box that is far from the diagonal, on either side of it.
-        for name, box in [("right", (190.3, 40.6, 260.8, 85.1)), ("low", (40.6, 190.3, 85.1, 260.8))]:
-            for iou, side in [(b.over, "together"), (0.8 * b.iou, "apart")]:
-                steps = np.subtract(box[2:], box[:2]) * (1 - iou) / (1 + iou)
-                around = [np.add(box, [x, y] * 2) for x, y in [*np.diag(steps), *np.diag(-steps)]]
-                for number, other in enumerate(around):
-                    b.add(f"iou/{name}-{side}-{number}", b.ranked([box, tuple(other)]))
-
-    def forms(self, lab: Lab) -> Iterator[Form]:
-        whose = {(self.WINNER,): "the kept box's", (self.LOSER,): "the other box's", (0, 1): "both boxes'"}
-        for edge, name in enumerate(CORNERS):
-            yield Form(("swap", edge), f"max and min are swapped for {name}")
-            for box in (self.WINNER, self.LOSER):
-                yield Form(("one box", edge, box), f"only {whose[box,]} {name} is used")
-            for boxes, other in product(whose, range(4)):
-                if other != edge:
-                    yield Form(("shared", edge, boxes, other), f"{whose[boxes]} {CORNERS[other]} stands for {name}")
-            for boxes in whose:
-                other = edge ^ 1  # The same corner's other axis.
-                words = f"{whose[boxes]} {CORNERS[other]} stands for {name} in the area"
-                yield Form(("area", edge, boxes, other), words)
-
-    def measure(self, formula: Formula, form: tuple[Any, ...]) -> None:
-        mistake, edge, *details = form
-        if mistake == "area":
-            boxes, other = details
-            index = [other if each == edge else each for each in range(4)]
-            if self.WINNER in boxes:
-                formula.winner_sides = lambda box: box[index[2:]] - box[index[:2]]
-            if self.LOSER in boxes:
-                formula.loser_sides = lambda box: box[index[2:]] - box[index[:2]]
-            return
-
-        def shared_sides(*pair: np.ndarray) -> np.ndarray:
-            edges = [*np.maximum(pair[0][:2], pair[1][:2]), *np.minimum(pair[0][2:], pair[1][2:])]
-            right, wrong = (np.maximum, np.minimum) if edge < 2 else (np.minimum, np.maximum)
-            if mistake == "swap":
-                edges[edge] = wrong(pair[0][edge], pair[1][edge])
-            elif mistake == "one box":
-                edges[edge] = np.broadcast_to(pair[details[0]][edge], edges[edge].shape)
-            else:
-                boxes, other = details
-                edges[edge] = right(*(box[other if number in boxes else edge] for number, box in enumerate(pair)))
-            return np.array([edges[2] - edges[0], edges[3] - edges[1]])
-
-        formula.shared_sides = shared_sides
 
 
 class PlusOne(_AddsOne):

@@ -96,6 +96,12 @@ class Sample:
     def fits(self, model: Model) -> bool:
         return self.gap(model) == NO_GAP
 
+    def fits_only_by_ties(self, model: Model) -> bool:
+        """Whether it takes another order among equal scores than the reference's."""
+        prediction = model.predict(self.case, self.image)._replace(has_ties=False)
+        readings = [model, *self._other_readings(model, prediction)]
+        return self.fits(model) and all(any(self.gap_to(each.predict(self.case, self.image))) for each in readings)
+
     def _least_gap(self, model: Model) -> Gap:
         prediction = model.predict(self.case, self.image)
         least = self.gap_to(prediction)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import ClassVar
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from nmsref.check.cases.case import Case, Role
 from nmsref.check.cases.scenes import COCO_CLASSES, LVIS_CLASSES, full_rows
 from nmsref.check.cases.user_data import DATA
 from nmsref.check.faults.evidence import Evidence
-from nmsref.check.faults.fault import Edge, Fault, Form, Needs, Weight, worded
+from nmsref.check.faults.fault import TIE_BREAK, Edge, Fault, Form, Needs, Weight, worded
 from nmsref.check.faults.lab import Lab
 from nmsref.check.faults.stages import NO_TEST, Filter, Head, Test
 from nmsref.check.setup import Wiring
@@ -32,7 +31,7 @@ class Misreading(Fault):
     """Calibration finds these, by writing a box the way that such a port would read it."""
 
     weight, rule, needs = Weight.HIGH, 4, Needs.HEAD
-    case_id: ClassVar[str] = "calibrate/in-its-layout"
+    CASE = "calibrate/in-its-layout"
 
     def misread(self, wiring: Wiring) -> Wiring | None:
         """How such a port takes a head; None if it cannot be misread in this way."""
@@ -261,6 +260,8 @@ class QuantisedThreshold(Fault):
 
     id, weight, rule, needs, edge = "quantised-threshold", Weight.LOW, 6, Needs.HEAD, Edge.SCORES
     fix = "Compare dequantised scores, or use q > floor(conf_thres / scale + zero_point)."
+    price = Fault.price + TIE_BREAK
+    """On a threshold that 8 bits hold, it is only conf-ge."""
 
     def cases(self, b: Builder) -> None:
         conf = b.if_taken("conf_thres", 0.3)

@@ -27,9 +27,8 @@ def _is_as(evidence: Evidence, name: str, model: Model) -> bool:
 
 def _reordered(evidence: Evidence) -> list[str]:
     """The cases of ties that are answered in another order than the reference's."""
-    samples = {name: evidence.sample(name) for name in (FEW_TIES, MANY_TIES)}
-    fitting = [name for name, sample in samples.items() if sample and sample.fits(evidence.model)]
-    return [name for name in fitting if not _is_as(evidence, name, evidence.model)]
+    samples = filter(None, map(evidence.sample, (FEW_TIES, MANY_TIES)))
+    return [each.case.id for each in samples if each.fits_only_by_ties(evidence.model)]
 
 
 def _last_wins(evidence: Evidence) -> bool:

@@ -97,12 +97,13 @@ def rounding_step(values: np.ndarray, fewest_decimals: int) -> np.ndarray:
 @np.errstate(all="ignore")
 def rounding_in_words(values: np.ndarray, fewest_decimals: int) -> str:
     """Empty if they are not rounded."""
-    if step := _decimal_step(values, fewest_decimals):
-        decimals = round(-np.log10(step))
-        if not _significant_digits(values) or decimals < SIGNIFICANT_DIGITS[0] - 1:
-            return "whole numbers" if step == 1 else f"{decimals} decimals" if decimals < MOST_DECIMALS - 1 else ""
-    if _in_half_precision(values):
+    step = _decimal_step(values, fewest_decimals)
+    if step == 1:
+        return "whole numbers"
+    if (values.astype(np.float16) == values).all():
         return "float16"
+    if step >= 1e-4:
+        return f"{round(-np.log10(step))} decimals"
     digits = _significant_digits(values)
     return f"{digits} significant digits" if digits else ""
 

@@ -1,0 +1,1 @@
+"""A mutation benchmark for `nmsref check`. Run it with `python -m mutation`."""
