@@ -19,8 +19,8 @@ def conformance_test(
     """A test to assign to a `test_...` name. The port is checked once, while tests are collected.
 
     `target` and `cmd` are as for `nmsref check`. `declared` is what the port has baked in: `level`, `layout`,
-    `shape`, `one_image`, `conf_thres`, `iou_thres`, `agnostic`, `multi_label`, `max_det` or `profile`; and its conventions:
-    `image_size`, `resize`, `input_size`, `output_format`, `coordinates`, `precision` or `score_step`.
+    `shape`, `one_image`, `conf_thres`, `iou_thres`, `agnostic`, `multi_label`, `max_det` or `profile`; and its
+    conventions: `image_size`, `resize`, `input_size`, `output_format`, `coordinates`, `precision` or `score_step`.
     """
     if (target is None) == (cmd is None):
         raise ValueError("give either target or cmd")

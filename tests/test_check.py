@@ -15,9 +15,10 @@ import pytest
 from port_list import BACKENDS, build_c
 
 from nmsref import scenes
-from nmsref.check import cases
-from nmsref.check.cases.case import Setup
+from nmsref.check import suite
+from nmsref.check.setup import Setup
 from nmsref.ports import CommandPort
+from nmsref.ports.levels import BOXES
 
 PRELUDE = "import numpy as np\nfrom functools import partial\nimport nmsref\n"
 PRELUDE += "right = partial(nmsref.non_max_suppression, backend='reference')\n"
@@ -115,9 +116,9 @@ def test_a_slow_port_is_given_the_large_cases(check):
 
 def test_a_slow_case_is_not_called_hung():
     """The limit would be 0.05 s."""
-    setup, script = Setup("boxes"), "echo nmsref 1 boxes; sleep 0.3; echo 0 0; exec cat >/dev/null"
+    setup, script = Setup(BOXES), "echo nmsref 1 boxes; sleep 0.3; echo 0 0; exec cat >/dev/null"
     with CommandPort(shlex.join(["sh", "-c", script]), 0.01) as port:
-        assert port.run(cases.build(setup)[0], setup, expected_seconds=5).failure is None
+        assert port.run(suite.build(setup)[0].call(), expected_seconds=5).failure is None
 
 
 def test_a_port_too_slow_for_the_large_cases_does_not_pass(check):

@@ -12,7 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nmsref.ports.child import Child, ChildFailure, ChildHung
+from nmsref.ports.answer import Trouble
+from nmsref.ports.child import Child, ChildFailure
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses setsid, timeout and nohup")
 
@@ -81,7 +82,7 @@ def start():
 def test_a_hang_leaves_nothing_running(sleeper, wrapper):
     child = Child(["sh", "-c", WRAPPERS[wrapper]])
     port = sleeper()
-    with pytest.raises(ChildHung, match=r"hung: no answer in 0\.05 s"):
+    with pytest.raises(ChildFailure, match=r"hung: no answer in 0\.05 s"):
         child.within(0.05, child.replies.read)
     assert not running(port)
     assert not Path("pid").exists()
@@ -101,7 +102,7 @@ def test_a_crash_is_not_a_hang_and_leaves_nothing_running(sleeper):
     child.requests.close()
     with pytest.raises(ChildFailure, match="crashed: exit status 4: broken") as failure:
         child.within(PATIENCE, lambda: child.read(1))
-    assert not isinstance(failure.value, ChildHung)
+    assert failure.value.failure.kind is Trouble.CRASHED
     assert not running(port)
 
 
@@ -113,7 +114,7 @@ def test_the_deadline_holds_when_a_stranger_has_the_pipes_and_the_stranger_lives
     start("sh", "-c", f"exec 7<{streams}/0 8>{streams}/1 9>{streams}/2; exec sh port.sh")
     stranger, began = sleeper(), time.monotonic()
     talks = {"reading": child.replies.read, "writing": lambda: child.requests.write(bytes(8 << 20))}
-    with pytest.raises(ChildHung):
+    with pytest.raises(ChildFailure, match="hung"):
         child.within(0.05, talks[how])
     assert time.monotonic() - began < PATIENCE
     assert (running(port), running(stranger)) == (False, True)

@@ -64,7 +64,7 @@ def test_every_fault_is_listed():
     from nmsref.check.faults import FAULTS
 
     listed = re.findall(r"^\| `([\w-]+)` \| (\w+) \| (\d+) \|", (ROOT / "docs" / "faults.md").read_text("utf-8"), re.M)
-    assert listed == [(fault.id, fault.weight, str(fault.rule)) for fault in FAULTS.values()]
+    assert listed == [(fault.id, str(fault.weight), str(fault.rule)) for fault in FAULTS.values()]
 
 
 @pytest.fixture

@@ -6,25 +6,31 @@ from itertools import permutations
 
 import numpy as np
 import pytest
+import strategies
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nmsref
 from nmsref import reference, scenes
-from nmsref.check import cases, pairs, strategies, user_data
+from nmsref.check import suite
+from nmsref.check.cases import scenes as drawn
+from nmsref.check.cases import user_data
 from nmsref.check.cases.builder import Builder, Row, cell, shifted
-from nmsref.check.cases.case import Answer, Case, Setup
-from nmsref.check.judge import judge
+from nmsref.check.cases.case import Case, Role
+from nmsref.check.judge import judge, pairs
 from nmsref.check.judge.overlaps import find_overlaps
 from nmsref.check.judge.pairs import touching
 from nmsref.check.judge.pool import gather
+from nmsref.check.setup import Setup
 from nmsref.io.tensors import SAMPLES
 from nmsref.options import Options, resolve
+from nmsref.ports.answer import Answer
+from nmsref.ports.levels import BOXES
 
 
 def box_case(boxes, scores, classes=0, **options):
     table = np.column_stack([boxes, scores, np.broadcast_to(classes, len(scores))]).astype(np.float32)
-    return Case("test", 10, "", table[None], Options(**options), "boxes")
+    return Case("test", 10, "", table[None], Options(**options), Setup(BOXES))
 
 
 def verdict(case, output):
@@ -113,7 +119,7 @@ def test_the_judges_work_does_not_grow_with_the_classes(monkeypatch):
 def test_a_class_has_only_its_own_offsets_rounding():
     """In class 79 an offset blurs corners by 1/32 pixel. That excuses nothing in class 0, on the same two rows."""
     builder, box = Builder(Setup(multi_label=True)), (10, 10, 30, 30)
-    builder.add("test", 10, "", [Row(box, 0.9, others={79: 0.8}), Row(shifted(box, 0.449), 0.7, others={79: 0.6})])
+    builder.add("test", [Row(box, 0.9, others={79: 0.8}), Row(shifted(box, 0.449), 0.7, others={79: 0.6})])
     [case] = builder.cases
     right = reference.detect(case.table[0], case.options)[0]
     assert (verdict(case, right[[0, 1, 2]]), verdict(case, right[[0, 1, 3]])) == ("valid", "wrong")
@@ -135,12 +141,13 @@ def test_the_band_follows_the_size_of_the_coordinates():
         (lambda rows: rows[[0, 0, 1]], 6, "more than once"),
         (lambda rows: rows * [1, 1, 1, 1, 0.5, 1], 4, "is row 0, whose score is"),
         (lambda rows: rows + np.array([3, 0, 0, 0, 0, 0]), 5, "whose corners are"),
-        (lambda rows: rows + np.array([0, 0, 0, 0, 0, 1]), 6, "is not a candidate"),
+        (lambda rows: rows + np.array([0, 0, 0, 0, 0, 1]), 6, "is row 0, whose class is 0"),
+        (lambda rows: rows * [2, 2, 2, 2, 0.5, 1], 6, "is not a candidate"),
     ],
 )
 def test_it_names_the_rule_and_the_rows(change, rule, words):
     builder = Builder(Setup())
-    builder.add("test", 10, "", builder.ranked([cell(0), shifted(cell(0), 0.9), cell(5)]))
+    builder.add("test", builder.ranked([cell(0), shifted(cell(0), 0.9), cell(5)]))
     [case] = builder.cases
     right = reference.detect(case.table[0], case.options)[0].astype(np.float64)
     judgement = judge(case, Answer([change(right)]))
@@ -151,18 +158,22 @@ def test_it_names_the_rule_and_the_rows(change, rule, words):
 def test_output_too_coarse_to_match_is_inconclusive():
     builder = Builder(Setup())
     rows = [Row((0.1, 0.1, 0.2, 0.2), 0.9004), Row((0.3, 0.3, 0.4, 0.4), 0.9003), Row((0.1, 0.1, 0.2, 0.21), 0.9002)]
-    builder.add("test", 10, "", rows, role="scene")
+    builder.add("test", rows, role=Role.SCENE)
     judgement = judge(builder.cases[0], Answer([np.array([[0, 0, 0, 0, 0.9, 0]])]))
     assert judgement.verdict == "inconclusive"
-    assert "save more digits" in judgement.why
+    assert "save more digits" in judgement.in_full
 
 
 def scene(scale=1.0, count=60, **fields):
     """A case like a user's, and its right output."""
     rng, builder = np.random.default_rng(0), Builder(Setup(**fields))
-    builder.add("test", 10, "", cases.scene(builder, rng, scenes.clustered_boxes(rng, count, 4)[0] * scale, 3))
-    case = replace(builder.cases[0], role="scene", required=True)
+    builder.add("test", drawn.scene(builder, rng, scenes.clustered_boxes(rng, count, 4)[0] * scale, 3))
+    case = replace(builder.cases[0], role=Role.SCENE, required=True)
     return case, reference.detect(case.table[0], case.options)[0].astype(np.float64)
+
+
+def with_precision(case, step):
+    return replace(case, setup=Setup.as_stated(precision=step))
 
 
 def with_boxes(rows, change):
@@ -215,7 +226,7 @@ def test_rounded_boxes_are_valid(change, scale):
 def test_rounded_and_then_moved_is_wrong(moved, decimals, precision):
     case, right = scene()
     rows = with_boxes(right, lambda b: b.round(decimals) + np.array(moved) / 10**decimals)
-    judgement = judge(case, Answer([rows]), precision)
+    judgement = judge(with_precision(case, precision), Answer([rows]))
     assert (judgement.verdict, judgement.rule) == ("wrong", 5)
     assert "whose corners are" in judgement.why
 
@@ -233,7 +244,7 @@ def test_rounded_and_then_moved_is_wrong(moved, decimals, precision):
 def test_whole_corners_moved_by_one(box, moved, wanted):
     """One may have been computed as 19.999998 and cut down, but not all four."""
     builder = Builder(Setup())
-    builder.add("test", 10, "", [Row(box, 0.9)])
+    builder.add("test", [Row(box, 0.9)])
     right = reference.detect(builder.cases[0].table[0], builder.cases[0].options)[0]
     assert verdict(builder.cases[0], with_boxes(right, lambda b: b + moved)) == wanted
 
@@ -257,7 +268,7 @@ def test_rounding_on_coordinates_from_0_to_1(change, wanted):
 @pytest.mark.parametrize(("box", "decimals"), [((0.12, 0.13, 0.87, 0.92), 1), ((500.2, 300.3, 501.9, 302.4), 0)])
 def test_too_coarse_for_the_picture_or_for_the_box(box, decimals):
     builder = Builder(Setup())
-    builder.add("test", 10, "", [Row(box, 0.9)])
+    builder.add("test", [Row(box, 0.9)])
     rows = [[*np.round(box, decimals), 0.9, 0]]
     case = builder.cases[0]
     assert (verdict(case, rows), verdict(replace(case, required=True), rows)) == ("valid", "inconclusive")
@@ -265,7 +276,7 @@ def test_too_coarse_for_the_picture_or_for_the_box(box, decimals):
 
 def test_one_rounding_must_explain_every_box():
     builder = Builder(Setup())
-    builder.add("test", 10, "", [Row((10.2, 10.2, 50.2, 50.2), 0.9), Row((110.7, 10.7, 150.6, 50.6), 0.8)])
+    builder.add("test", [Row((10.2, 10.2, 50.2, 50.2), 0.9), Row((110.7, 10.7, 150.6, 50.6), 0.8)])
     up, as_a_rect = [[11, 11, 51, 51, 0.9, 0], [111, 11, 151, 51, 0.8, 0]], [110, 10, 149, 49, 0.8, 0]
     outputs = [up, [[10, 10, 50, 50, 0.9, 0], as_a_rect], [up[0], as_a_rect]]
     assert [verdict(builder.cases[0], rows) for rows in outputs] == ["valid", "valid", "wrong"]
@@ -273,7 +284,7 @@ def test_one_rounding_must_explain_every_box():
 
 def test_twins_that_both_survive_are_two_rows():
     builder = Builder(Setup(iou_thres=1.0))
-    builder.add("test", 10, "", [Row(cell(3), 0.9)] * 3)
+    builder.add("test", [Row(cell(3), 0.9)] * 3)
     [case] = builder.cases
     right = reference.detect(case.table[0], case.options)[0]
     assert (verdict(case, right), verdict(case, with_boxes(right, np.round))) == ("exact", "valid")
@@ -282,7 +293,7 @@ def test_twins_that_both_survive_are_two_rows():
 @pytest.mark.parametrize("style", ["{:f}", "{:g}", "{:.4g}", "{:.3f}", "{:e}", "half"])
 @pytest.mark.parametrize("conf_thres", [0.25, 0.001])
 def test_every_case_is_right_however_it_is_printed(style, conf_thres):
-    for case in cases.build(Setup(conf_thres=conf_thres)):
+    for case in suite.build(Setup(conf_thres=conf_thres)):
         if not case.lacks and case.size <= 1500 and case.role != "advisory":
             [rows] = nmsref.non_max_suppression(case.table, conf_thres, layout="yolov5")
             texts = [str(np.float16(value)) if style == "half" else style.format(value) for value in rows.ravel()]
@@ -299,7 +310,7 @@ def test_a_case_shows_which_way_boxes_turn(change):
 
 def test_look_alikes_that_were_paired_badly_are_not_called_repeats():
     builder, boxes = Builder(Setup()), np.array([[1.5, -1, 2.5, 0.5], [2.25, 0.75, 3.25, 2.25], [2.5, 0.75, 2.75, 1.5]])
-    builder.add("test", 10, "", [Row(box, 0.9, objectness=1) for box in boxes], role="scene")
+    builder.add("test", [Row(box, 0.9, objectness=1) for box in boxes], role=Role.SCENE)
     rows = np.hstack([WHOLE_PIXELS["rect"](boxes), [[0.9, 0]] * 3])
     assert verdict(builder.cases[0], rows) in ("valid", "inconclusive")
 
@@ -307,12 +318,12 @@ def test_look_alikes_that_were_paired_badly_are_not_called_repeats():
 def test_a_declared_step_need_not_start_at_zero():
     case, right = scene()
     rows = with_boxes(right, lambda b: np.round((b - 0.37) / 2.7) * 2.7 + 0.37)
-    assert [judge(case, Answer([rows]), step).verdict for step in (0, 2.7, 100)] == ["wrong", "valid", "inconclusive"]
+    assert [verdict(with_precision(case, step), rows) for step in (0, 2.7, 100)] == ["wrong", "valid", "inconclusive"]
 
 
 def test_nan_is_not_zero():
     builder = Builder(Setup())
-    builder.add("test", 10, "", [Row((0, 20, 50, 80), 0.9)])
+    builder.add("test", [Row((0, 20, 50, 80), 0.9)])
     assert verdict(builder.cases[0], [[np.nan, 20, 50, 80, 0.9, 0]]) == "wrong"
 
 
@@ -328,7 +339,9 @@ VARIANT_OPTIONS = (
     "iou_thres",
 )
 VARIANTS = [
-    each for each in cases.build(Setup(supports=VARIANT_OPTIONS)) if each.options.features or each.options.merge
+    each
+    for each in suite.build(Setup(supports=VARIANT_OPTIONS))
+    if (each.options.features or each.options.merge) and each.id.startswith(("variants/", "options/"))
 ]
 
 

@@ -10,7 +10,7 @@ import pytest
 from port_list import BACKENDS
 
 import nmsref
-from nmsref.ports.command import FEATURES
+from nmsref.ports.levels import HEAD
 
 STORED = Path(__file__).parent / "stored"
 
@@ -46,7 +46,7 @@ def test_version_1_of_the_stored_formats(command):
 def test_vectors_have_no_extras(command):
     """Version 1 does not record whether they are weighted, so a case that has some needs a new version."""
     assert command("vectors", "cases", "--supports", "nm").status == 2
-    everything = [word for name in FEATURES["head"] if name != "batch" for word in ("--supports", name)]
+    everything = [word for name in HEAD.features if name != "batch" for word in ("--supports", name)]
     assert command("vectors", "cases", *everything).status == 0
     assert {case["options"]["nm"] for case in json.loads(Path("cases/manifest.json").read_text())["cases"]} == {0}
 
@@ -82,7 +82,7 @@ def test_a_c_header_and_a_serial_log(command, agnostic, words):
 
 
 @pytest.mark.parametrize(
-    "manifest", [None, '{"name": "my app"}', "[1]", "{", '{"format": "nmsref-vectors", "version": 2}']
+    "manifest", [None, '{"name": "my app"}', "[1]", "{", '{"format": "nmsref-vectors", "version": 3}']
 )
 def test_vectors_leave_other_files_alone(command, manifest):
     path = Path("manifest.json" if manifest else "notes.txt")

@@ -198,7 +198,7 @@ def test_a_large_failure_is_shown_without_the_quadratic_reference(command, monke
     np.save("head.npy", head)
     np.save("out.npy", rows[:5])
     monkeypatch.setattr(reference, "detect", None)
-    monkeypatch.setattr("nmsref.check.model._sweep", None)
+    monkeypatch.setattr("nmsref.check.faults.model._suppress", None)
     assert command("verify", "head.npy", "out.npy", "--multi-label", "--json", "r.json").status == 1
     [witness] = json.loads(Path("r.json").read_text())["unexplained"]
     assert witness["counts"] == {"input": 20_000, "expected": len(rows), "actual": 5}

@@ -72,7 +72,7 @@ def summarise(target: str, findings: Findings, ask: Ask | None = None) -> Docume
         "verdict": str(max([*counts, least], key=lambda verdict: verdict.rank)),
         "counts": {str(verdict): counts[verdict] for verdict in Verdict if counts[verdict]},
         "learnt": calibration.learnt,
-        "flags": [word for flag in calibration.flags for word in flag.split()],
+        "flags": calibration.flags,
         "faults": [each for fault, each in faults.items() if fault.id not in findings.allow],
         "allowed": [each for fault, each in faults.items() if fault.id in findings.allow],
         "possible": list(_findings(diagnosis.possible, findings).values()),
@@ -113,7 +113,7 @@ def _findings(found: Cases, findings: Findings) -> dict[Fault, Document]:
 
 
 def _effect(data: list[Case], model: Model) -> Document:
-    """How many of the user's detections one fault alone loses, adds or alters; nothing if they are too many to count."""
+    """How many of the user's detections one fault alone loses, adds or alters, unless they are too many to count."""
     changed = total = 0
     for case in data:
         try:

@@ -17,7 +17,7 @@ from nmsref.check.cases.builder import Builder
 from nmsref.check.cases.case import Case
 from nmsref.check.diagnose import Diagnosis, diagnose
 from nmsref.check.faults import FAULTS
-from nmsref.check.faults.calls import KeepsState
+from nmsref.check.faults.calls import HardcodedShape, KeepsState
 from nmsref.check.faults.evidence import Evidence
 from nmsref.check.faults.lab import Lab
 from nmsref.check.faults.model import Model
@@ -89,7 +89,7 @@ class Run:
             if found := self._search(diagnosis):
                 outcomes[found.case.id] = found
         if only:  # Whatever is asked for rests on the calibration.
-            kept = {each.case.id for each in calibration.outcomes if not calibration.reached or not each.failed}
+            kept = {each.case.id for each in calibration.outcomes} - {HardcodedShape.CASE}
             outcomes = {name: each for name, each in outcomes.items() if name.startswith(only) or name in kept}
         findings = Findings(calibration, outcomes, diagnosis, self.request.allow, self.unread)
         return summarise(self.port.name, findings, self.ask)

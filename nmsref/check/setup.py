@@ -124,7 +124,7 @@ class Setup:
     @property
     def unit(self) -> np.ndarray:
         """What 1 is worth in each of a box's four values, where they run from 0 to 1."""
-        return np.float32(self.input_size[::-1] * 2)  # type: ignore[return-value]
+        return np.array(self.input_size[::-1] * 2, np.float32)
 
     @property
     def picture(self) -> Rectangle:

@@ -151,7 +151,9 @@ def read(folder: Path) -> Vectors:
     setup, tables = Setup.as_stated(**document["setup"]), tensors.open_tensors(folder / TABLES)
     cases = []
     for each in document["cases"]:
-        options = {name: tuple(value) if isinstance(value, list) else value for name, value in each["options"].items()}
+        options: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in each["options"].items()
+        }
         table, role = tables[file_name(each["id"])](), Role(each["role"])
         cases.append(Case(each["id"], each["rule"], each["catches"], table, Options(**options), setup, role))
     return Vectors(setup, document.get("declared", ()), document.get("allow", ()), cases)

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from nmsref.check import vectors
-from nmsref.check.calibrate import Calibration, calibrate_saved
+from nmsref.check.calibrate import Calibration, calibrate_saved, conventions
 from nmsref.check.calibrate.echoes import echoes_in
 from nmsref.check.calibrate.reach import MISREADINGS
+from nmsref.check.calibrate.views import Certainty
 from nmsref.check.cases import user_data
 from nmsref.check.cases.builder import snapped
 from nmsref.check.cases.case import Case
@@ -69,10 +70,10 @@ def _of_saved_heads(inputs: Path, outputs: Path, request: Request) -> Findings:
     calibration = Calibration(stated, stated, set(request.declared))
     failed = [each for each in outcomes.values() if each.failed]
     echoes = [echo for each in failed[:10] for echo in echoes_in(each)]
-    if calibration.read_boxes(echoes, {}, request.allow) and not calibration.unnamed:
+    found = conventions.of_echoes(stated, echoes, {}, request.allow)
+    if found.certainty >= Certainty.NAMED and found.setup != stated:
+        calibration.adopt(found)
         calibration.settle(failed[0])
-    else:
-        calibration = Calibration(stated, stated, set(request.declared))
     return replace(_diagnosed(calibration, outcomes, answers, request.allow), unread=unread)
 
 

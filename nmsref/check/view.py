@@ -64,6 +64,12 @@ class View:
         """What taking off the padding adds to the float error of a returned coordinate."""
         return FLOAT_ERROR * max(abs(pad / gain) for pad, gain in zip(self.pad, self.gain, strict=True))
 
+    def error_on(self, corners: np.ndarray) -> float:
+        """The same, for an image with these boxes. A clipped box no longer shows how large its float error is."""
+        if self.clip is None:
+            return self.error
+        return self.error + FLOAT_ERROR * float(np.abs(np.nan_to_num(self.scaled(corners), posinf=0)).max(initial=0))
+
     def scaled(self, corners: np.ndarray) -> np.ndarray:
         return (corners - np.array(self.pad * 2)) / (self.gain * 2) if self.moves else corners
 

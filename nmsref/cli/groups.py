@@ -11,7 +11,9 @@ from typing import Any, get_type_hints
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Turn each of a command's parameters whose type is a dataclass into one option for each field."""
     own = _parameters(command)
-    groups = {name: each.annotation for name, each in own.items() if dataclasses.is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in own.items() if dataclasses.is_dataclass(each.annotation)
+    }
     fields = {name: _parameters(group) for name, group in groups.items()}
 
     def with_options(**given: Any) -> None:

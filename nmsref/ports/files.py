@@ -14,7 +14,7 @@ from typing import Any
 
 def import_file(path: Path) -> ModuleType:
     """It can import what lies in its folder, beside its outermost package, and in the working folder."""
-    root, packages = path.parent, []
+    root, packages = path.parent, list[str]()
     while (root / "__init__.py").exists() and root != root.parent:
         root, packages = root.parent, [root.name, *packages]
     name = ".".join([*packages, f"port_{path.stem}"])  # Within its package, so that relative imports work.

@@ -19,6 +19,11 @@ from nmsref.ports.answer import Answer
 
 Arrays = tuple[np.ndarray, ...]
 
+NO_CAP = 1_000_000
+"""What a port is told when a cap should not apply, unless its own default for that is None."""
+TAKES_NONE = "max_det=None"
+"""Among what such a port supports."""
+
 _CONF = r"(conf|confidence|score|obj)(_?thr\w*)?|min_(conf|score)\w*"
 _IOU = r"(iou|nms|nms_iou)(_?thr\w*)?|overlap_?thr\w*"
 _SAME_NAME = "multi_label classes labels max_nms nm merge layout profile overlap rotated soft sigma class_groups"

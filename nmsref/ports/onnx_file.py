@@ -44,7 +44,8 @@ def load(path: Path) -> Way:
         meanings.append(meaning)
 
     images, *sizes = (size if isinstance(size, int) else None for size in inputs[0].shape)
-    supports = (*meanings[level.input_count :], *(level.always if images != 1 else ()))
+    options = [each for each in meanings if each in level.parameters]
+    supports = (*options, *(level.always if images != 1 else ()))
     baked_in: dict[str, Any] = {}
     if not takes_boxes and any(sizes):
         baked_in["shape"] = (images or 1, *(size or FREE_AXIS for size in sizes))

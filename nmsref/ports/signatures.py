@@ -8,7 +8,9 @@ from collections.abc import Callable, Mapping
 from inspect import Parameter
 from typing import Any, NamedTuple
 
-from nmsref.ports.levels import BOXES, DETS, HEAD, LEVELS, Level, Offer
+from nmsref.ports.levels import BOXES, DETS, HEAD, LEVELS, NO_CAP, TAKES_NONE, Level, Offer
+
+CAPS = ("max_det", "max_nms")
 
 
 class Way(NamedTuple):
@@ -60,6 +62,8 @@ def _way(function: Callable[..., Any], parameters: list[Parameter], level: Level
     options = parameters[level.input_count :]
     meanings = _meanings(options, level)
 
+    optional_caps = [each.name for each in options if meanings.get(each.name) in CAPS and each.default is None]
+
     # Options go by position for as long as none is left out, since some functions take no keywords.
     by_position: list[str] = []
     for parameter in options:
@@ -68,11 +72,15 @@ def _way(function: Callable[..., Any], parameters: list[Parameter], level: Level
         by_position.append(parameter.name)
 
     def bind(settings: Mapping[str, Any]) -> Callable[..., Any]:
-        leading = [settings[meanings[name]] for name in by_position]
-        named = {name: settings[option] for name, option in meanings.items() if name not in by_position}
+        named = {name: settings[option] for name, option in meanings.items()}
+        named |= {name: None for name in optional_caps if named[name] == NO_CAP}
+        leading = [named.pop(name) for name in by_position]
         return lambda *arrays: function(*arrays, *leading, **named)
 
-    return Way(Offer(level, (*meanings.values(), *level.always)), bind)
+    supports = [*meanings.values(), *level.always]
+    if any(meanings[name] == "max_det" for name in optional_caps):
+        supports.append(TAKES_NONE)
+    return Way(Offer(level, tuple(supports)), bind)
 
 
 def _meanings(parameters: list[Parameter], level: Level) -> dict[str, str]:

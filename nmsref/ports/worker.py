@@ -16,7 +16,7 @@ import numpy as np
 from nmsref.errors import BackendError
 from nmsref.ports.answer import Answer, Failure, Refusal, Remark, Trouble
 from nmsref.ports.levels import Arrays, Call, Level, Offer
-from nmsref.ports.targets import resolve
+from nmsref.ports.targets import Callee, resolve
 
 HOUR = 3600
 
@@ -32,8 +32,8 @@ class Service(Protocol):
 class Worker:
     """Answers the calls of a check."""
 
-    def __init__(self, target: str) -> None:
-        self.callee = resolve(target)
+    def __init__(self, callee: Callee) -> None:
+        self.callee = callee
         self.takes_tensors: bool | None = None
         """None until a call has worked."""
 
@@ -150,4 +150,4 @@ def _refusal(error: BaseException) -> Refusal:
 
 if __name__ == "__main__":
     _Clocks.replace_pythons()
-    serve(Worker, sys.argv[1])
+    serve(lambda target: Worker(resolve(target)), sys.argv[1])

@@ -7,17 +7,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from nmsref.check.calibrate import words
-from nmsref.check.calibrate.echoes import Echo, echo_of
-from nmsref.check.calibrate.frames import find_view, read_clip, within_the_frame
+from nmsref.check.calibrate import conventions, words
+from nmsref.check.calibrate.conventions import Conventions
+from nmsref.check.calibrate.echoes import echo_of
 from nmsref.check.calibrate.reach import reach
-from nmsref.check.calibrate.scores import find_score_grid
+from nmsref.check.calibrate.views import Certainty
 from nmsref.check.cases import plain
 from nmsref.check.cases.builder import Builder
 from nmsref.check.cases.case import Case
-from nmsref.check.faults.boxes import ClipAfterNms
 from nmsref.check.faults.lab import Ask, Lab
 from nmsref.check.judge import Judgement, Outcome, Verdict
 from nmsref.check.setup import Setup
@@ -64,7 +61,9 @@ class Calibration:
 
     @property
     def flags(self) -> list[str]:
-        return [] if self.unnamed else words.flags(self.departures)
+        """The words that would declare them."""
+        found = {name: value for name, value in self.departures.items() if value is not None}
+        return [] if self.unnamed else words.flags(found)
 
     def settle(self, example: Outcome) -> None:
         """A convention that was not declared may be the very bug, so the port cannot pass yet."""
@@ -73,7 +72,9 @@ class Calibration:
         if self.unnamed:
             judgement = Judgement(Verdict.WRONG, f"{words.transform(self.setup.view)}, which no resize explains", 5)
         elif self.departures.keys() & set(self.declared):
-            judgement = Judgement(Verdict.WRONG, f"it is not as declared: it fits {' '.join(self.flags)}", 5)
+            judgement = Judgement(
+                Verdict.WRONG, f"it is not as declared; it fits {' '.join(self.flags) or 'the defaults'}", 5
+            )
         else:
             why = "it has conventions that were not declared"
             judgement = Judgement(Verdict.INCONCLUSIVE, why, 5, advice=f"if they are meant, add {' '.join(self.flags)}")
@@ -82,24 +83,13 @@ class Calibration:
 
     def give_up(self, outcome: Outcome) -> None:
         self.reached, self.learnt = False, [words.unreached(outcome)]
-        self.outcomes = [outcome]
+        self.setup, self.unnamed, self.outcomes = outcome.case.setup, False, [outcome]
 
-    def read_boxes(self, echoes: Sequence[Echo], edges: Mapping[str, Echo], allow: Collection[str]) -> bool:
-        """Find the view and the scores' grid -> whether the boxes make any sense."""
-        found = find_view(self.setup, echoes, edges.get(plain.FAR))
-        if found is None:
-            return False
-        setup, self.unnamed = found
-        clip = read_clip(setup.view, edges.get(plain.NEAR), edges.get(plain.FAR))
-        if clip:
-            self.clip = tuple(setup.view.unscaled(np.array(clip)).tolist())
-            if ClipAfterNms.id in allow or within_the_frame(clip, setup):
-                setup = replace(setup, view=replace(setup.view, clip=clip))
-        elif edges:
-            setup = replace(setup, view=replace(setup.view, clip=None))
-        self.setup = find_score_grid(setup, echoes)
-        self.learnt = words.conventions(self.setup, echoes, clip or self.setup.view.clip)
-        return True
+    def adopt(self, found: Conventions) -> bool:
+        """-> whether the boxes make any sense."""
+        self.setup, self.clip, self.learnt = found.setup, found.clip, list(found.learnt)
+        self.unnamed = found.certainty is Certainty.MEASURED
+        return found.certainty is not Certainty.NONE
 
 
 def calibrate(offers: Sequence[Offer], declared: Mapping[str, Any], ask: Ask, allow: Collection[str]) -> Calibration:
@@ -107,10 +97,10 @@ def calibrate(offers: Sequence[Offer], declared: Mapping[str, Any], ask: Ask, al
     ask = partial(_ask_forgivingly, ask)
     reached = reach(offers, declared, ask)
     calibration = Calibration(reached.stated, reached.setup, reached.declared, outcomes=reached.failures)
-    if echo_of(reached.outcome) is None:
-        calibration.give_up(reached.outcome)
-        return calibration
-    if reached.setup.has_head and not _find_conventions(calibration, ask, allow):
+    comes_back = echo_of(reached.outcome) is not None
+    if comes_back and reached.setup.has_head:
+        comes_back = calibration.adopt(conventions.by_asking(reached.setup, ask, allow))
+    if not comes_back:
         calibration.give_up(reached.outcome)
         return calibration
     _find_batch(calibration, ask, reached.outcome)
@@ -136,37 +126,14 @@ def calibrate_saved(
     first = outcomes.get(plain.INSIDE[0])
     if first is None or first.answer.outputs is None:
         return calibration
-    if echo_of(first) is None or (stated.has_head and not calibration.read_boxes(*_echoes(outcomes.values()), allow)):
-        calibration.give_up(first)
-    else:
+    comes_back = echo_of(first) is not None
+    if comes_back and stated.has_head:
+        comes_back = calibration.adopt(conventions.of_plain_boxes(stated, outcomes.values(), allow))
+    if comes_back:
         calibration.settle(first)
+    else:
+        calibration.give_up(first)
     return calibration
-
-
-def _echoes(outcomes: Any) -> tuple[list[Echo], dict[str, Echo]]:
-    """Of the plain boxes inside the picture, and of those over its edges."""
-    plain_ids = (*plain.INSIDE, plain.NEAR, plain.FAR)
-    found = {each.case.id: echo for each in outcomes if each.case.id in plain_ids and (echo := echo_of(each))}
-    return [found.pop(name) for name in plain.INSIDE if name in found], found
-
-
-def _find_conventions(calibration: Calibration, ask: Ask, allow: Collection[str]) -> bool:
-    """With input in pixels or from 0 to 1, whichever gives a view that has a name."""
-    first_guess = calibration.setup
-    other = replace(first_guess, reads_unit=not first_guess.reads_unit)
-    attempts = []
-    for setup in (first_guess, other):
-        cases: list[Case] = plain.add_all(Builder(setup))
-        attempts.append((setup, _echoes(map(ask, cases))))
-        calibration.setup = setup
-        if calibration.read_boxes(*attempts[-1][1], allow) and not calibration.unnamed:
-            return True
-    for setup, echoes in attempts:
-        calibration.setup = setup
-        if calibration.read_boxes(*echoes, allow):
-            return True
-    calibration.setup = first_guess
-    return False
 
 
 def _find_batch(calibration: Calibration, ask: Ask, first: Outcome) -> None:
@@ -189,10 +156,11 @@ def _find_thresholds(calibration: Calibration, ask: Ask) -> None:
         lab = Lab(replace(setup, **found), ask)
     if not setup.takes("iou_thres") and "iou_thres" not in calibration.declared:
         measured = lab.iou_thresholds or [setup.iou_thres]
-        likeliest = min(
-            measured, key=lambda each: (each != setup.iou_thres, -measured.count(each), each * 100 % 5 > 0.01)
-        )
-        found["iou_thres"] = likeliest
+
+        def likelihood(threshold: float) -> tuple[bool, int, bool]:
+            return threshold == setup.iou_thres, measured.count(threshold), round(threshold * 20, 6).is_integer()
+
+        found["iou_thres"] = max(measured, key=likelihood)
     calibration.setup = replace(setup, **found)
     if found:
         calibration.learnt.append(words.thresholds(found))

@@ -16,7 +16,7 @@ import numpy as np
 from nmsref.check.cases.case import Case, Role
 from nmsref.check.setup import Setup
 from nmsref.check.view import from_corners
-from nmsref.options import resolve
+from nmsref.options import DEFAULTS, resolve
 
 Box = tuple[float, float, float, float]
 
@@ -156,7 +156,7 @@ class Builder:
         setup = self.setup
         baked_in: dict[str, Any] = {"conf_thres": self.conf, "iou_thres": self.iou, "agnostic": setup.agnostic}
         baked_in |= {"multi_label": setup.multi_label, "max_det": setup.max_det, "max_nms": setup.max_nms}
-        changed = {name: value for name, value in given.items() if value != baked_in.get(name)}
+        changed = {name: value for name, value in given.items() if value != (DEFAULTS | baked_in)[name]}
         if setup.takes("max_det") and setup.max_det is None:
             baked_in["max_det"] = max(USUAL_CAP, 2 * int(table.any(axis=2).sum(axis=1).max(initial=0)))
         layout = "yolov5" if setup.has_objectness else "yolov8-rows"

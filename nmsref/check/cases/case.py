@@ -13,10 +13,7 @@ from nmsref.check.setup import Setup, Wiring
 from nmsref.check.view import from_corners, to_corners
 from nmsref.heads.labels import append_labels, check_labels
 from nmsref.options import Options
-from nmsref.ports.levels import Call
-
-NO_CAP = 1_000_000
-"""What a port is told when a cap that it takes should not apply."""
+from nmsref.ports.levels import NO_CAP, Call
 
 
 class Role(StrEnum):

@@ -8,6 +8,7 @@ import numpy as np
 
 from nmsref.check.cases.builder import BOX, Builder, Row, cell, shifted
 from nmsref.check.cases.case import Case, Role
+from nmsref.ports.levels import TAKES_NONE
 
 FIRST = "basic/apart"
 
@@ -59,6 +60,12 @@ def _scores(b: Builder) -> None:
 def _options(b: Builder) -> None:
     b.aim(7, "an empty list taken for no filter")
     b.add("options/no-classes", b.ranked([BOX, cell(12)], [2, 1]), role=Role.SCENE, classes=[])
+    if b.setup.takes(TAKES_NONE) and b.setup.takes("max_det"):
+        b.aim(11, "no cap, taken for a number")
+        b.add("options/no-max-det", b.ranked([*b.pair, cell(12)]), role=Role.SCENE, max_det=None)
+    b.aim(6, "another test of the score with multi_label")
+    at_threshold = [Row(BOX, b.score(0.5), objectness=1, others={1: b.conf, 2: 0.97 * b.conf})]
+    b.add("options/multi-label-at-threshold", at_threshold, role=Role.SCENE, multi_label=True)
     b.aim(3, "labels")
     b.add("options/labels", b.ranked(b.pair), role=Role.SCENE, labels=[[[0, 51, 65, 60, 70], [1, 200, 200, 30, 30]]])
     b.aim(12, "merging")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from nmsref.check.cases.builder import Box, Builder, Row
+from nmsref.check.cases.builder import Box, Builder, Row, moved
 from nmsref.check.cases.case import Case, Role
 
 _INSIDE: list[Box] = [
@@ -21,12 +21,17 @@ _INSIDE: list[Box] = [
 They have all the digits that float32 holds, so any rounding shows.
 """
 _MARGIN = 145
+_CORNER_STEP = 138.6
 _LATER_ROW = 11
 _NEAR: Box = (-970.3, -850.6, 200.4, 210.7)
 _FAR: Box = (190.2, 180.9, 3000.6, 2600.3)
+_HUGE: Box = (190.2, 180.9, 52_000.6, 47_000.3)
 
+HUGE = "calibrate/huge-box"
 NEAR, FAR = "calibrate/over-the-near-edges", "calibrate/over-the-far-edges"
 INSIDE = [f"calibrate/box-{number}" for number in range(len(_INSIDE))]
+IN_THE_CORNER = [f"calibrate/corner-box-{number}" for number in range(len(_INSIDE))]
+"""The same, nearer the origin, for a picture that fills only that corner of a small input."""
 
 
 def first(b: Builder) -> Case:
@@ -49,7 +54,9 @@ def doubled(case: Case) -> Case:
 def add_all(b: Builder) -> list[Case]:
     cases = [_add(b, name, number, box) for number, (name, box) in enumerate(zip(INSIDE, _INSIDE, strict=True))]
     if b.setup.has_head:
-        cases += [_add(b, NEAR, 0, _NEAR), _add(b, FAR, 0, _FAR)]
+        for number, (name, box) in enumerate(zip(IN_THE_CORNER, _INSIDE, strict=True)):
+            cases.append(b.add(name, [_row(b, number, box)._replace(box=moved(box, -_CORNER_STEP))], role=Role.PROBE))
+        cases += [_add(b, NEAR, 0, _NEAR), _add(b, FAR, 0, _FAR), _add(b, HUGE, 0, _HUGE)]
     return cases
 
 

@@ -127,6 +127,8 @@ def _add_random(b: Builder, name: str, arrangement: str, count: int, seed: int) 
         boxes = scenes.ARRANGEMENTS[arrangement](rng, count)
         if arrangement == "lattice":  # No two empty boxes: what some ports make of those would fill the report.
             boxes = (boxes + np.array([0, 0, 1, 1])) * 8
+        elif arrangement == "chain":  # Neighbours must stay apart when they are rounded to whole pixels.
+            boxes = boxes * 4
         rows = scene(b, rng, boxes * rng.choice([1, 1, 0.5, 3]) + rng.choice([0, 100, -50]), class_count)
         if arrangement == "clustered" and rng.random() < 0.5:
             images.append([row._replace(score=b.score(round(row.score * 4) / 5)) for row in rows])
@@ -166,7 +168,7 @@ def _real_heads(b: Builder) -> None:
     if b.conf >= 0.01:  # Below that, every row is a candidate.
         b.add_table("real/photo", scenes.head(rng, layout, rows, classes)[None], Role.SCENE)
     if b.setup.takes("conf_thres"):
-        wanted = {"conf_thres": 0.001, "iou_thres": 0.6, "multi_label": True, "max_det": 300}
+        wanted: dict[str, Any] = {"conf_thres": 0.001, "iou_thres": 0.6, "multi_label": True, "max_det": 300}
         options = {name: value for name, value in wanted.items() if b.setup.takes(name)}
         head = scenes.head(rng, layout, min(rows, 1200), classes, objects=4)
         b.add_table("real/validation", head[None], Role.SCENE, **options)

@@ -45,7 +45,7 @@ def cases_from(
         case_id = f"{DATA}{printable(name)}" + (f"/{number}" if len(prediction) > 1 else "")
         if setup.has_head:
             table = _as_the_port_reads(options.rows_layout.as_rows(image), options, builder.setup)
-            builder.add_table(case_id, table[None], Role.SCENE, **({"nm": nm} if nm else {}))
+            builder.add_table(case_id, table[None], Role.SCENE, nm=nm)
         else:
             found = reference.candidates(image, options)
             classes = found.classes if setup.has_classes else np.zeros(len(found.classes))

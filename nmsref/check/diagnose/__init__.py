@@ -22,6 +22,7 @@ Outcomes = Mapping[str, Outcome]
 Cases = dict[Fault, list[str]]
 """For each fault, the ids of the cases that show it."""
 
+FEW_ROWS, FEW_SHARE = 2, 0.02
 FIRST_ROWS = 30
 """Of a case that is too large for the model, these stand for all."""
 
@@ -102,7 +103,8 @@ def _attribute(findings: Findings, failed: list[Outcome], samples: Mapping[str, 
 def _helps(fault: Fault, sample: Sample, model: Model) -> bool:
     without = model.having(fault, None)
     if sample.fits(model) and sample.fits(without):  # Rounding leaves room for either, but the judge has found none.
-        return not np.array_equal(*(each.predict(sample.case, sample.image).rows for each in (model, without)))
+        first, second = (each.predict(sample.case, sample.image).rows for each in (model, without))
+        return not np.array_equal(first, second)
     if sample.gap(model) != TOO_LARGE:
         return sample.gap(without).cost > sample.gap(model).cost
     part = sample.case.with_rows(sample.image, sample.case.live_rows(sample.image)[:FIRST_ROWS])
@@ -118,10 +120,6 @@ def _is_explained(sample: Sample, model: Model) -> bool:
         prediction = model.predict(sample.case, sample.image)
     except TooLarge:
         return False
-    few = (
-        sample.case.size // 2
-        if sample.case.role is Role.SCENE and sample.case.size < 50
-        else 2 + len(sample.rows) // 50
-    )
+    few = FEW_ROWS + FEW_SHARE * len(sample.rows)
     is_open = prediction.has_ties or prediction.has_close_call
     return is_open and gap.survivors <= few and not (gap.boxes or gap.scores or gap.classes)

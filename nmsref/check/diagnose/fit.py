@@ -77,7 +77,7 @@ class Search:
         for fault in free:
             own = _spread([each for each in unexplained if each.case.catches == fault.id], OWN_SCREENED)
             before = {sample: self._rough_cost(sample, model) for sample in [*own, *spread]}
-            scored = []
+            scored: list[tuple[float, Step]] = []
             for form in self.forms[fault] if before else ():
                 trial = model.having(fault, form)
                 gain = sum(max(cost - self._rough_cost(sample, trial), 0) for sample, cost in before.items())

@@ -34,5 +34,5 @@ def _under(case: Case, profile: Profile) -> Case:
         for name in ("max_det", "max_nms")
         if getattr(options, name) is None and not setup.takes(name)
     }
-    departures = {"class_offset": profile.class_offset, "yolov5_quirks": profile.yolov5_quirks}
-    return replace(case, options=options._replace(weighted_extras=profile.weighted_extras, **departures, **caps))
+    options = options._replace(class_offset=profile.class_offset, yolov5_quirks=profile.yolov5_quirks)
+    return replace(case, options=options._replace(weighted_extras=profile.weighted_extras, **caps))

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice, permutations
+from typing import Any
 
 import numpy as np
 
@@ -112,7 +113,8 @@ def _vary(case: Case, rng: np.random.Generator) -> Case:
         case = replace(case, table=table)
     for option, values in OTHER_THRESHOLDS.items():
         if case.setup.takes(option) and sometimes(0.3):
-            case = replace(case, options=case.options._replace(**{option: float(rng.choice(values))}))
+            other: dict[str, Any] = {option: float(rng.choice(values))}
+            case = replace(case, options=case.options._replace(**other))
     return case
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -203,7 +203,7 @@ class IntTruncate(Fault):
         b.add("iou/fractions-together", b.ranked([(3.97, 3.97, 6.97, 6.97), (4.02, 4.02, 7.01, 7.01)]))
 
     def forms(self, lab: Lab) -> Iterator[Form]:
-        ways = [
+        ways: list[tuple[Any, Any, str]] = [
             (_whole_corners, np.trunc, "the corners"),
             (_whole_corner_and_size, np.trunc, "left, top and size"),
             (_whole_centre_and_size, np.trunc, "centre and size"),

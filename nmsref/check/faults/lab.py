@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nmsref.check.cases.builder import BOX, Builder, Row, shifted
+from nmsref.check.cases.builder import BOX, Box, Builder, Row, shifted
 from nmsref.check.cases.case import Case
 from nmsref.check.faults.fault import Form
 from nmsref.check.faults.sample import Sample, samples_of
@@ -54,10 +54,12 @@ class Lab:
 
     def least_score(self, build: Callable[[float], Row], conf_thres: float | None = None) -> float | None:
         """The lowest value at which a lone row comes back."""
-        given = {} if conf_thres is None else {"conf_thres": conf_thres}
+        conf = self.setup.conf_thres if conf_thres is None else conf_thres
         grid_step = self.setup.score_grid.step if self.setup.score_grid else 0
         error = max(THRESHOLD_ERROR, grid_step)
-        return self.gauge(lambda b, value: b.add("gauge/score", [build(value)], **given), 2 * error, 0.995, error)
+        return self.gauge(
+            lambda b, value: b.add("gauge/score", [build(value)], conf_thres=conf), 2 * error, 0.995, error
+        )
 
     @cached_property
     def least_class_score(self) -> float | None:
@@ -72,15 +74,15 @@ class Lab:
         """As three kinds of pair show it. A fault of geometry spoils some of them."""
         side = 280
 
-        def from_a_corner(iou: float) -> tuple[float, ...]:
+        def from_a_corner(iou: float) -> Box:
             return 0, 0, side * iou, side
 
-        def centred(iou: float) -> tuple[float, ...]:
+        def centred(iou: float) -> Box:
             return side * (1 - iou) / 2, 0, side * (1 + iou) / 2, side
 
-        def measured(second: Callable[[float], tuple[float, ...]]) -> float | None:
+        def measured(second: Callable[[float], Box]) -> float | None:
             def build(b: Builder, iou: float) -> Case:
-                return b.add("gauge/iou", b.ranked([(0, 0, side, side), second(iou)]))  # type: ignore[list-item]
+                return b.add("gauge/iou", b.ranked([(0, 0, side, side), second(iou)]))
 
             return self.gauge(build, 0.02, 0.99, THRESHOLD_ERROR)
 

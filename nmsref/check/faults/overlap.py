@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from itertools import product
 from typing import Any
@@ -20,7 +20,7 @@ from nmsref.check.view import Pair
 IN_UNIT = "in coordinates from 0 to 1"
 
 
-def _along_sides(pair: Pair) -> np.ndarray:
+def _along_sides(pair: Sequence[float]) -> np.ndarray:
     return np.array(pair)[:, None, None]
 
 
@@ -150,6 +150,7 @@ class NoClamp(Fault):
         box: Box = (20, 20, 50, 50)
         for name, step in [("touching", 57), ("near", 54), ("far", 67.5)]:
             b.add(f"iou/diagonal-{name}", b.ranked([box, moved(box, step)]))
+        b.add("iou/diagonal-specks", b.ranked([(20, 20, 21.1, 21.1), (22.2, 22.2, 23.3, 23.3)]))
         b.add("iou/side-by-side", b.ranked([box, (78, 20, 108, 50)]))
 
     def forms(self, lab: Lab) -> Iterable[Form]:
@@ -187,7 +188,7 @@ class Fp16Overflow(Fault):
         if where == self.AREAS:
             formula.area = lambda sides: (area(sides) / np.prod(gain)).astype(np.float16)
         elif where != self.OFFSET:
-            formula.corners = lambda box: (box / _along_sides(gain * 2)).astype(np.float16)  # type: ignore[arg-type]
+            formula.corners = lambda box: (box / _along_sides(gain * 2)).astype(np.float16)
             formula.area = lambda sides: area(sides).astype(np.float16)
 
 
@@ -198,7 +199,7 @@ class AreaOverflow(Fault):
     fix = "Take areas in floating point, or in 64 bits."
 
     def cases(self, b: Builder) -> None:
-        for size in (50_000, 40_000, 70_000):
+        for size in (50_000, 40_000, 64_000):
             b.add(f"iou/size-{size}", b.ranked([(0, 0, size, size), (0, 0, size, round(size * b.over))]))
             b.add(f"iou/size-{size}-apart", b.ranked([(0, 0, size, size), (0, 0, size, round(size * 0.9 * b.iou))]))
 

@@ -61,7 +61,11 @@ class Sample:
             with np.errstate(all="ignore"):
                 steps = rounding_step(output[:, :4], 0).max(axis=1, keepdims=True)[: len(self.rows)]
                 score_steps = rounding_step(output[:, 4], SCORE_DECIMALS)[: len(self.rows)]
-            self._box_error = self._box_error + view.error + MOST_STEPS * np.maximum(steps, view.precision)
+            self._box_error = (
+                self._box_error
+                + view.error_on(read(case, image).boxes)
+                + MOST_STEPS * np.maximum(steps, view.precision)
+            )
             self._score_error += score_steps
         self._gaps: dict[Any, Gap] = {}
 
@@ -179,8 +183,9 @@ class Sample:
                 pairs[seen] = other
                 taken.add(other)
         partners = [pairs[seen] for seen in sorted(pairs)]
-        wrong = (sum(not same[pair] for pair in pairs.items()) for same in (boxes, scores, classes))
-        return Gap(len(self.rows) + len(predicted) - 2 * len(pairs), *wrong, int(partners != sorted(partners)))
+        wrong = [sum(not same[pair] for pair in pairs.items()) for same in (boxes, scores, classes)]
+        unpaired = len(self.rows) + len(predicted) - 2 * len(pairs)
+        return Gap._make([unpaired, *wrong, int(partners != sorted(partners))])
 
     def _rough_gap(self, predicted: np.ndarray) -> Gap:
         some = np.linspace(0, len(self.rows) - 1, SOME_ROWS).astype(int)

@@ -6,6 +6,8 @@ then replayed against the rules.
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from nmsref.check.cases.case import Case, Role
@@ -91,12 +93,13 @@ def _judge_rows(case: Case, pool: Pool, output: np.ndarray) -> Judgement:
     if same_bits is not None and is_the_reference(case, pool.take(pool.canonical), same_bits):
         return Judgement(Verdict.EXACT)
 
-    match = match_rows(shown, output, view)
+    match_with = partial(match_rows, shown, output, view, view.error_on(pool.boxes))
+    match = match_with()
     if FOREIGN in match.candidates:
         return describe_foreign(shown, output, int(np.argmax(match.candidates == FOREIGN)), view)
     judgement = judge_kept(case, pool, match.candidates)
     if judgement.verdict is Verdict.WRONG and match.guessed:
-        second_guess = judge_kept(case, pool, match_rows(shown, output, view, cut_down=True).candidates)
+        second_guess = judge_kept(case, pool, match_with(cut_down=True).candidates)
         if second_guess.verdict is Verdict.VALID:
             judgement = second_guess
         elif case.role is Role.SCENE and judgement.aspect is Aspect.SURVIVORS and judgement.rule in (6, 10):

@@ -99,14 +99,14 @@ def _stable_order(hashes: np.ndarray) -> np.ndarray:
     return order if np.diff(hashes[order]).all() else np.argsort(hashes, kind="stable")
 
 
-def match_rows(pool: Pool, output: np.ndarray, view: View, cut_down: bool = False) -> Match:
+def match_rows(pool: Pool, output: np.ndarray, view: View, more_error: float, cut_down: bool = False) -> Match:
     """Match within float error, or failing that within one rounding of the whole output.
 
     `cut_down` supposes that scores were not rounded to the nearest, so a better candidate may hide a whole step above.
     """
     chosen = np.full(len(output), FOREIGN)
     roundings = possible_roundings(output[:, :4], view)
-    parts = list(_fits(pool, output, roundings, view.error))
+    parts = list(_fits(pool, output, roundings, more_error))
     if not parts:
         return Match(chosen)
     fits = Fits(*map(np.concatenate, zip(*parts, strict=True)))
