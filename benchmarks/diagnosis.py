@@ -11,12 +11,16 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from nmsref.ports.levels import LEVELS
+
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from port_list import SwitchedPort, load
 
 HELD_OUT = Path(__file__).parent / "held_out"
 KINDS = {(0, 0): 15, (1, 0): 25, (2, 0): 20, (3, 0): 15, (0, 1): 18, (1, 1): 7}
 """How many of 100 runs have this number of faults, and of odd behaviours."""
+ONE_FAULT_ON_BOXES = {"first-rows-only", "cap-before-sort"}
+"""Where a port is given boxes, every row is a candidate, so these are the same behaviour."""
 LEAST_NAMED = 0.9
 PASSING = ("exact", "valid")
 
@@ -63,6 +67,8 @@ def score(run):
             result = port.check(switches, programs, [*flags, *result["flags"]])
 
     named, variations = ({each["id"] for each in result[key]} for key in ("faults", "variations"))
+    if LEVELS[result["setup"]["level"]].returns_indices and ONE_FAULT_ON_BOXES & named:
+        named = (named - ONE_FAULT_ON_BOXES) | (ONE_FAULT_ON_BOXES & set(run.faults) or ONE_FAULT_ON_BOXES & named)
     amiss = {
         "false": sorted(named - set(run.faults)),
         "missed": sorted(set(run.faults) - named - variations),

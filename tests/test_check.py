@@ -75,7 +75,7 @@ def test_a_module_and_what_it_lacks(check):
         ("def f(p, c, i): return right(p, 0.4, i)", ["--conf", 0.4], "wrong-conf-param"),
         (
             "def f(p, c, i): return right(p.reshape(1, 84, 8400), c, i, layout='yolov8')",
-            ["--shape", "1x84x8400", "--layout", "yolov8"],
+            ["--shape", "1x84x8400"],
             "hardcoded-shape",
         ),
     ],
@@ -161,12 +161,12 @@ def test_an_unlisted_fault_is_shrunk_and_can_be_rerun(check):
 
 
 def test_a_search_finds_what_no_fixed_case_does(check):
-    source = "def f(boxes, scores, t): return nmsref.nms(boxes, scores, 0.5 if t == 0.1 else t, backend='reference')"
+    source = "def f(b, scores, t): return nmsref.nms(b, scores, t, backend='reference')[:: -1 if len(b) == 17 else 1]"
     assert check(source)[0].status == 0
     outcome, result = check(source, "--search", 30)
     [witness] = result["unexplained"]
     assert outcome.status == 1
-    assert witness["counts"]["input"] <= 3
+    assert witness["counts"]["input"] == 17
     assert check(source, "--case", witness["case"])[0].status == 1
 
 
@@ -236,6 +236,7 @@ def test_a_misbehaving_program(command, script, words):
         ("", "nonsense", "file.py:function"),
         ("import not_installed", "port.py:f", "No module named 'not_installed'"),
         ("def f(prediction, conf, iou, anchors): ...", "port.py:f", "nothing is known to pass as 'anchors'"),
+        ("class D:\n def f(self, p): ...", "port.py:D.f", "a method needs its object"),
         ("", None, "name one thing to check"),
     ],
 )
@@ -243,6 +244,69 @@ def test_a_target_that_cannot_be_loaded(check, source, target, words):
     outcome, _ = check(source, target=target)
     assert outcome.status == 2
     assert words in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("log", "words"),
+    [
+        ("thread 'main' panicked at src/main.rs:5:9:\nindex out of bounds\nnote: run with", "5:9: index out of bounds"),
+        ("panic: slice bounds\n\ngoroutine 1 [running]:\nmain.main()\nexit status 2", "4: panic: slice bounds"),
+        ("no Error yet\nx.mjs:3\n  throw e\nTypeError: b is null\n    at f\n\nNode.js v18", "4: TypeError: b is null"),
+        ('Exception in thread "main" java.lang.NullPointerException\n\tat Nms.main', "NullPointerException"),
+        ("terminate called after throwing 'std::out_of_range'\n  what():  vector::at\nAborted", "what():  vector::at"),
+    ],
+)
+def test_a_panics_message_is_shown(command, log, words):
+    Path("log").write_text(log)
+    outcome = command("check", "--cmd", "sh -c 'echo nmsref 1 boxes; cat log >&2; exit 4'")
+    assert any(line.rstrip().endswith(words) for line in outcome.out.splitlines())
+
+
+def test_a_ports_neighbours_do_not_stand_in_for_packages(command):
+    """A library's optional import must not find one either."""
+    Path("project/utils").mkdir(parents=True)
+    Path("site").mkdir()
+    for name, text in {
+        "project/utils/__init__.py": "",
+        "project/utils/colorsys.py": "raise RuntimeError('not the standard one')",
+        "project/utils/optional_extra.py": "raise RuntimeError('not what the library meant')",
+        "project/utils/first.py": "",
+        "project/utils/second.py": "",
+        "project/utils/third.py": "",
+        "site/library.py": "try:\n import optional_extra\nexcept ImportError:\n pass",
+        "project/utils/general.py": "import sys; sys.path.append('site')\n"
+        f"import colorsys, library, first, utils.second\nfrom . import third\n{PRELUDE}{RIGHT}",
+    }.items():
+        Path(name).write_text(text)
+    assert command("check", "project/utils/general.py:f", "--case", "basic").status == 0
+
+
+def test_the_report_leads_with_the_verdict(check):
+    source = "def f(p, c, i): return [d * [2, 2, 2, 2, 1, 1] for d in right(p, c, i, agnostic=True)]"
+    outcome, _ = check(source, "--html", "r.html")
+    parts = ["wrong (class-agnostic)", "What was learnt", "--image-size 1280x1280", "what the port does", "Fix:"]
+    places = [outcome.out.index(part) for part in parts]
+    assert places == sorted(places)
+    assert outcome.out.startswith("port.py:f: wrong")
+    assert outcome.out.count("does not take") == 1
+    assert "--image-size 1280x1280" in Path("r.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--output-format", "ltrb"], "choose from xyxy"),
+        (["--resize", "stretch"], "--resize needs --image-size"),
+        (["--image-size", "wide"], "height x width"),
+        (["--score-step", "1/0"], "such as 1/255"),
+        (["--score-step", "255"], "at most 0.1"),
+        (["--level", "rows"], "choose from head"),
+        (["--level", "dets"], "cannot be called at --level dets"),
+    ],
+)
+def test_conventions_that_cannot_be(check, options, words):
+    outcome, _ = check(RIGHT, *options)
+    assert (outcome.status, words in outcome.err) == (2, True)
 
 
 def test_reports_keep_a_ports_words_as_text(check):

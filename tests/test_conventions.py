@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from local_port import check_function
+from local_port import check_function, named
 from port_list import declared_by
 
 import nmsref
@@ -91,3 +91,53 @@ def test_a_right_port_in_any_frame(seed):
     found = check_function(talker)
     assert (found["verdict"], failures(found)) == ("inconclusive", []), talker
     assert check_function(talker, **declared_by(found["flags"]))["verdict"] in ("exact", "valid"), talker
+
+
+def changed(change):
+    return lambda p, conf, iou: [np.hstack([change(rows[:, :4]), rows[:, 4:]]) for rows in right(p, conf, iou)]
+
+
+def in_8_bits(whole):
+    return lambda p, conf, iou: right(np.dstack([p[..., :4], whole(p[..., 4:] * 255) / 255]), conf, iou)
+
+
+@pytest.mark.parametrize(
+    ("port", "flags"),
+    [
+        (changed(lambda b: 2 * b), "--image-size 1280x1280"),
+        (changed(lambda b: np.hstack([b[:, :2], b[:, 2:] - b[:, :2]])), "--output-format xywh"),
+        (changed(lambda b: b / 640), "--coordinates unit"),
+        (changed(lambda b: np.trunc((b - [0, 140, 0, 140]) * 3)), "--image-size 1080x1920"),
+        (in_8_bits(np.round), "--score-step 1/255"),
+        (in_8_bits(np.floor), "--score-step 1/255"),
+        (lambda prediction: right(prediction, 0.35, 0.6), "--conf 0.35 --iou 0.6"),
+    ],
+)
+def test_the_flags_that_are_offered(port, flags):
+    result = check_function(port)
+    assert (result["verdict"], " ".join(result["flags"]), failures(result)) == ("inconclusive", flags, [])
+    assert check_function(port, **declared_by(flags.split()))["verdict"] in ("exact", "valid")
+
+
+@pytest.mark.parametrize(
+    ("change", "flags"),
+    [
+        (lambda b: b + 1, ""),
+        (lambda b: b.round() + 1, ""),
+        (lambda b: b * 3, "--image-size 1080x1920 --resize letterbox"),
+        (lambda b: (b - [0, 137, 0, 137]) * 3, "--image-size 1080x1920 --resize letterbox"),
+        (lambda b: b, "--output-format xywh"),
+        (lambda b: b, "--image-size 1280x1280"),
+    ],
+)
+def test_boxes_that_are_not_where_they_are_said_to_be(change, flags):
+    result = check_function(changed(change), **declared_by(flags.split()))
+    assert (result["verdict"], named(result)) == ("wrong", set())
+
+
+def test_clipping_is_a_fault_unless_it_is_meant():
+    port = changed(lambda b: np.trunc(b.clip(0, 639)))
+    [fault] = check_function(port)["faults"]
+    assert (fault["id"], fault["form"]) == ("clip-after-nms", "at 0 and 639")
+    assert check_function(port, allow=["clip-after-nms"])["verdict"] == "valid"
+    assert check_function(port, image_size=(640, 640))["verdict"] == "valid"

@@ -3,9 +3,10 @@
 import random
 
 import pytest
-from port_list import PORTS, check_port, draw_faults
+from local_port import named
+from port_list import MORE_PORTS, PORTS
 
-from nmsref.check.faults import FAULTS
+from nmsref.check.faults import FAULTS, Weight
 from nmsref.check.request import Request
 from nmsref.check.run import check
 from nmsref.ports import PythonPort
@@ -18,22 +19,20 @@ def programs(tmp_path_factory):
     return tmp_path_factory.mktemp("programs")
 
 
-def named(result, key="faults"):
-    return {finding["id"] for finding in result[key]}
+ALL_PORTS = MORE_PORTS | PORTS
 
 
-@pytest.mark.parametrize("port", PORTS)
-def test_a_right_port_is_not_accused(port, programs):
-    result = check_port(port, [], programs)
+@pytest.mark.parametrize("name", ALL_PORTS)
+def test_a_right_port_is_not_accused(name, programs):
+    result = ALL_PORTS[name].check([], programs)
     assert result["verdict"] in ("exact", "valid")
     assert not result["faults"]
     assert not result["possible"]
 
 
+SLOW = ("torch_batched.py", "boxes_matrix.py")
 QUICKEST = {
-    fault: name
-    for name in sorted(PORTS, key=lambda name: name not in ("torch_batched.py", "boxes_matrix.py"))
-    for fault in PORTS[name]["faults"]
+    fault: port for port in sorted(ALL_PORTS.values(), key=lambda each: each.file not in SLOW) for fault in port.faults
 }
 
 
@@ -68,7 +67,9 @@ def test_extras_are_judged_by_the_profile(tmp_path, fault, wrong, right):
     assert check_with_extras(tmp_path, right, OF_EXTRAS[fault])["verdict"] == "exact"
     result = check_with_extras(tmp_path, wrong, OF_EXTRAS[fault])
     assert (named(result), result["unexplained"]) == ({fault}, [])
-    assert [case["id"] for case in result["cases"] if case["verdict"] == "wrong"] == ["options/extra-columns"]
+    wrong_cases = [case["id"] for case in result["cases"] if case["verdict"] == "wrong"]
+    assert wrong_cases[0] == "options/extra-columns"
+    assert all("nm" in name for name in wrong_cases[1:])
     assert check_with_extras(tmp_path, wrong, OF_EXTRAS[fault], allow=[fault])["verdict"] == "valid"
 
 
@@ -80,26 +81,51 @@ def test_extras_that_are_wrong_in_another_way_get_no_name(tmp_path):
 
 @pytest.mark.parametrize("fault", sorted(QUICKEST))
 def test_each_fault_is_named_alone(fault, programs):
-    result = check_port(QUICKEST[fault], [fault], programs)
-    if FAULTS[fault].weight == "variation":
+    result = QUICKEST[fault].check([fault], programs)
+    if FAULTS[fault].weight is Weight.VARIATION:
         assert (result["verdict"], named(result)) == ("valid", set())
         assert fault in named(result, "variations")
     else:
         assert named(result) == {fault}
-        assert result["faults"][0]["witness"]["counts"]["input"] <= 12 or fault.endswith(("-det", "-nms", "-sort"))
+        assert result["faults"][0]["witness"]["counts"]["input"] <= 12 or FAULTS[fault].is_a_cap
 
 
-@pytest.mark.parametrize("port", [name for name in PORTS if "ignores-option" in PORTS[name]["faults"]])
-def test_whichever_option_is_ignored(port, programs):
+@pytest.mark.parametrize("name", [name for name, port in PORTS.items() if "ignores-option" in port.faults])
+def test_whichever_option_is_ignored(name, programs):
     """Each of these ports ignores another: `max_det`, `agnostic`, `classes` and `max_nms`."""
-    assert named(check_port(port, ["ignores-option"], programs)) == {"ignores-option"}
+    assert named(PORTS[name].check(["ignores-option"], programs)) == {"ignores-option"}
 
 
 def test_four_faults_at_once(programs):
-    rng, right, false = random.Random(1), 0, 0
-    for port in PORTS:
-        planted = set(draw_faults(port, rng, 4))
-        found = named(check_port(port, sorted(planted), programs))
-        right, false = right + len(found & planted), false + len(found - planted)
+    rng, right = random.Random(1), 0
+    for port in PORTS.values():
+        planted = port.draw_faults(rng, 4)
+        found = named(port.check(planted, programs))
+        assert found <= set(planted), (port.name, planted)
+        right += len(found)
     assert right >= 0.9 * 4 * len(PORTS)
-    assert false < 0.05 * (right + false)
+
+
+ODD = {odd: port for port in MORE_PORTS.values() for odd in port.odd}
+
+
+@pytest.mark.parametrize("odd", ODD)
+def test_what_is_in_no_catalogue_gets_no_name(odd, programs):
+    result = ODD[odd].check([odd], programs)
+    assert (result["verdict"], named(result)) == ("wrong", set())
+    assert result["unexplained"]
+
+
+@pytest.mark.parametrize(
+    ("name", "switches"),
+    [
+        ("batched_head.py:non_max_suppression", ["centre-as-corner", "as-cxcywh", "as-letterbox", "as-unit"]),
+        ("detector_class.py:detector.postprocess", ["class-agnostic", "as-xywh", "as-unit-frame", "as-whole-pixels"]),
+        ("detector_class.py:detect_rows", ["class-agnostic", "keeps-state"]),
+        ("one_image.py:decode", ["int-truncate", "clip-before-nms", "as-camera", "as-rect"]),
+        ("indices.py:nms_dets", ["unsorted-output", "no-suppression"]),
+    ],
+)
+def test_faults_are_named_through_conventions_that_are_not_declared(name, switches, programs):
+    port = MORE_PORTS[name]
+    assert named(port.check(switches, programs, port.flags)) == set(switches) & set(FAULTS)

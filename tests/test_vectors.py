@@ -15,13 +15,14 @@ from nmsref.ports.levels import HEAD
 STORED = Path(__file__).parent / "stored"
 
 
-def play_the_board(folder, **faults):
+def play_the_board(folder, change=lambda rows: rows, read=lambda prediction: prediction, **options):
     Path("results").mkdir()
     for line in (Path(folder) / "cases.txt").read_text().splitlines():
         name, _, images, rows, columns, conf, iou, *_ = line.split()
         prediction = np.fromfile(f"{folder}/{name}.bin", "<f4").reshape(int(images), int(rows), int(columns))
-        [found] = nmsref.non_max_suppression(prediction, float(conf), float(iou), layout="yolov5", **faults)
-        found.tofile(f"results/{name}.bin")
+        given = {"layout": "yolov5", "check_head": False, "iou_thres": float(iou)} | options
+        [found] = nmsref.non_max_suppression(read(prediction), float(conf), **given)
+        np.float32(change(found)).tofile(f"results/{name}.bin")
 
 
 @pytest.mark.parametrize("declared", [[], ["--shape", "1x500x9", "--conf", 0.3, "--iou", 0.5]])
@@ -35,6 +36,64 @@ def test_files(command, declared):
     assert "no result was saved" in outcome.out
 
 
+def verified(command, *options):
+    status = command("verify", "cases", "results", "--json", "r.json", *options).status
+    result = json.loads(Path("r.json").read_text())
+    return status, [fault["id"] for fault in result["faults"]], result["flags"]
+
+
+FRAME = ["--output-format", "xywh", "--image-size", "1080x1920"]
+
+
+def in_a_frame(rows):
+    corners = ((rows[:, :4] - [0, 140, 0, 140]) * 3).clip(0, [1920, 1080] * 2)
+    return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2], rows[:, 4:]])
+
+
+@pytest.mark.parametrize("told", ["vectors", "verify"])
+def test_conventions_can_be_told_to_either(command, told):
+    command("vectors", "cases", *(FRAME if told == "vectors" else []))
+    play_the_board("cases", in_a_frame)
+    if told == "verify":
+        assert verified(command) == (2, [], FRAME)
+    assert verified(command, *(FRAME if told == "verify" else [])) == (0, [], [])
+
+
+@pytest.mark.parametrize("told", ["vectors", "verify"])
+def test_a_fault_can_be_allowed_to_either(command, told):
+    allow = ["--allow", "class-agnostic"]
+    command("vectors", "cases", *(allow if told == "vectors" else []))
+    play_the_board("cases", in_a_frame, agnostic=True)
+    if told == "verify":
+        assert verified(command) == (1, ["class-agnostic"], FRAME)
+    assert verified(command, *FRAME, *(allow if told == "verify" else [])) == (0, [], [])
+
+
+@pytest.mark.parametrize("options", [{"overlap": "ios"}, {"overlap": "diou"}, {"soft": "gaussian"}])
+def test_vectors_give_no_name_to_what_has_none(command, options):
+    command("vectors", "cases")
+    play_the_board("cases", **options)
+    assert verified(command) == (1, [], [])
+
+
+@pytest.mark.parametrize(
+    ("fault", "read", "layout"),
+    [
+        ("objectness-assumed", lambda head: head.mT, "yolov5"),
+        ("not-transposed", lambda head: head.reshape(head.mT.shape), "yolov8-rows"),
+    ],
+)
+def test_vectors_show_a_misread_layout(command, fault, read, layout):
+    assert "in the yolov8 layout" in command("vectors", "cases", "--shape", "1x12x200").out
+    play_the_board("cases", read=read, layout=layout)
+    assert verified(command) == (1, [fault], [])
+
+
+def test_the_inputs_of_vectors_cannot_be_declared_later(command):
+    play_the_board(STORED / "vectors-1")
+    assert "written for conf_thres 0.25" in command("verify", STORED / "vectors-1", "results", "--conf", 0.5).err
+
+
 def test_version_1_of_the_stored_formats(command):
     """Vectors and a known-failure list as the first release wrote them. Never regenerate these."""
     play_the_board(STORED / "vectors-1", agnostic=True)
@@ -44,7 +103,7 @@ def test_version_1_of_the_stored_formats(command):
 
 
 def test_vectors_have_no_extras(command):
-    """Version 1 does not record whether they are weighted, so a case that has some needs a new version."""
+    """The format does not record whether they are weighted, so a case that has some needs a new version."""
     assert command("vectors", "cases", "--supports", "nm").status == 2
     everything = [word for name in HEAD.features if name != "batch" for word in ("--supports", name)]
     assert command("vectors", "cases", *everything).status == 0

@@ -181,6 +181,19 @@ def test_json_in_another_form_names_the_cause(command):
     assert "an object for each detection" in command("verify", "head.npy", "coco.json").err
 
 
+def test_a_saved_pair_in_other_conventions(command):
+    np.save("head.npy", HEAD)
+    rows, flags = right(HEAD), ["--output-format", "xywh", "--image-size", "720x1280", "--resize", "stretch"]
+    corners = (rows[:, :4] * ([2, 1.125] * 2)).clip(0, [1280, 720] * 2)
+    rows = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2], rows[:, 4:]])
+    np.savetxt("out.csv", rows, "%.3f", ",", header="x,y,w,h,score,class", comments="")
+    outcome = command("verify", "head.npy", "out.csv")
+    assert (outcome.status, " ".join(flags) in outcome.out) == (2, True)
+    assert command("verify", "head.npy", "out.csv", *flags).status == 0
+    np.savetxt("out.csv", rows[1:], "%.3f", ",")
+    assert "is missing" in command("verify", "head.npy", "out.csv", *flags).out
+
+
 def test_boxes_of_zeros_are_no_pass(command):
     head = HEAD.copy()
     head[..., :4] /= 1000

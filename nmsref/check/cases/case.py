@@ -71,6 +71,7 @@ class Case:
     def live_rows(self, image: int = 0) -> np.ndarray:
         return np.flatnonzero(self.table[image].any(axis=1))
 
+    @np.errstate(all="ignore")
     def corners(self, image: int = 0) -> np.ndarray:
         return to_corners(self.images[image, :, :4], "cxcywh" if self.setup.has_head else "xyxy")
 

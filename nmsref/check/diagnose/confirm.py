@@ -14,6 +14,8 @@ from nmsref.check.faults.model import Model
 from nmsref.check.faults.sample import Sample, samples_of
 
 ROUNDS = 5
+MOST_FITTED = 40
+"""Boxes in a case that every form is tried on."""
 FEWEST_TRIALS, FEWEST_LARGE_TRIALS, FEWEST_SAVED = 3, 1, 2
 """How often the port must have sided with a fault."""
 
@@ -37,6 +39,7 @@ class Inquiry:
         self.search = Search({fault: list(dict.fromkeys(fault.forms(lab))) for fault in faults})
         self.trials: dict[Fault, list[Sample]] = {fault: [] for fault in faults}
         self._tried: set[tuple[Fault, Form]] = set()
+        self._at_edges: set[Sample] = set()
 
     def run(self) -> Findings:
         free, models = list(self.trials), [Model()]
@@ -67,11 +70,16 @@ class Inquiry:
         return [*self.samples, *(each for drawn in self.trials.values() for each in drawn)]
 
     def _test(self, model: Model) -> None:
+        ask = self.lab.ask
         for fault in model.faults:
-            if self.lab.ask and (fault, model.forms[fault]) not in self._tried:
+            if ask and (fault, model.forms[fault]) not in self._tried:
                 self._tried.add((fault, model.forms[fault]))
-                outcomes = map(self.lab.ask, trials.draw(fault, model, self._with_trials()))
-                self.trials[fault] += [sample for outcome in outcomes for sample in samples_of(outcome)]
+                deciding, at_edges = (
+                    [sample for case in cases for sample in samples_of(ask(case))]
+                    for cases in trials.draw(fault, model, self._with_trials())
+                )
+                self.trials[fault] += deciding + at_edges
+                self._at_edges.update(at_edges)
 
     def _evidence(self, fault: Fault, model: Model) -> list[Sample]:
         """The samples that must all fit, if this fault is true."""
@@ -90,9 +98,12 @@ class Inquiry:
 
     def _is_supported(self, fault: Fault, model: Model) -> bool:
         without = model.having(fault, None)
-        support = {each for each in self._evidence(fault, model) if not each.fits(without)}
+        # On an answer that is right, a fault would only be undoing another that the model has overdone.
+        support = {each for each in self._evidence(fault, model) if each.failed and not each.fits(without)}
         if any(each.case.role is Role.SIZE for each in support):
             return len(support) >= FEWEST_LARGE_TRIALS
+        if self.lab.ask and fault.edge and model.forms[fault].guessed and not support & self._at_edges:
+            return False  # Nothing has shown that the port's constant is this one.
         return len(support) >= (FEWEST_TRIALS if self.lab.ask else FEWEST_SAVED)
 
     def _explains_most(self, model: Model) -> bool:
@@ -116,7 +127,8 @@ class Inquiry:
         return not fault.is_a_cap and bool(self.search.stand_ins(self._small(), model, fault, self.trials.keys()))
 
     def _small(self) -> list[Sample]:
-        return [each for each in self._with_trials() if each.case.role in (Role.FIT, Role.BOUNDARY)]
+        fitted = [each for each in self._with_trials() if each.case.role in (Role.FIT, Role.BOUNDARY)]
+        return [each for each in fitted if each.case.size <= MOST_FITTED]
 
     def _form_in_words(self, fault: Fault, model: Model) -> str:
         """Only if no form that is put otherwise fits as well."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import cycle, islice, permutations
-from typing import Any
+from itertools import chain, cycle, islice, permutations
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,14 @@ HALVINGS = 6
 LARGEST_SEED = 200
 SMALL_SIDE = 3.3
 OTHER_THRESHOLDS = {"iou_thres": (0.2, 0.35, 0.55, 0.65, 0.8), "conf_thres": (0.05, 0.15, 0.35, 0.55)}
+
+Walk = Callable[[float], Case]
+"""A case that changes steadily, from as it is at 0."""
+
+
+class Trials(NamedTuple):
+    deciding: list[Case]
+    at_edges: list[Case]
 
 
 def decides(case: Case, image: int, model: Model, without: Model) -> bool:
@@ -50,21 +58,26 @@ def deciding(samples: Sequence[Sample], fault: Fault, model: Model) -> list[Samp
     return []
 
 
-def draw(fault: Fault, model: Model, samples: Sequence[Sample], count: int = TRIALS) -> list[Case]:
+def draw(fault: Fault, model: Model, samples: Sequence[Sample], count: int = TRIALS) -> Trials:
     """Variations of the samples on which the fault matters: some on which it still does, and some at its edges."""
     rng = np.random.default_rng(zlib.crc32(f"{fault.id} {len(samples)}".encode()))
     without = model.having(fault, None)
     seeds = _seeds(fault, model, without, deciding(samples, fault, model), rng)
     if not seeds:
-        return []
+        return Trials([], [])
     is_large = seeds[0].size > LARGEST_SEED or seeds[0].role is Role.SIZE
     count = LARGE_TRIALS if is_large else count
     variations = (_vary(seed, rng) for seed in islice(cycle(seeds), count * DRAWS_PER_TRIAL))
     trials = list(islice((case for case in variations if decides(case, 0, model, without)), count))
+    edges: list[Case] = []
     if fault.edge and not is_large:
         walks = (_at_an_edge(case, model, fault.edge, rng) for case in islice(cycle(trials or seeds), 4 * EDGES))
-        trials += [case for pair in islice(filter(None, walks), min(EDGES, count)) for case in pair]
-    return [replace(case, id=f"trial/{fault.id}-{number}", catches=fault.id) for number, case in enumerate(trials)]
+        edges = [case for pair in islice(filter(None, walks), min(EDGES, count)) for case in pair]
+    return Trials(_named(trials, fault, "trial"), _named(edges, fault, "edge"))
+
+
+def _named(cases: list[Case], fault: Fault, kind: str) -> list[Case]:
+    return [replace(case, id=f"{kind}/{fault.id}-{number}", catches=fault.id) for number, case in enumerate(cases)]
 
 
 def _seeds(fault: Fault, model: Model, without: Model, found: list[Sample], rng: np.random.Generator) -> list[Case]:
@@ -157,17 +170,7 @@ def _at_an_edge(case: Case, model: Model, edge: Edge, rng: np.random.Generator) 
     """Two cases that are nearly the same, and yet on which the model keeps different rows; or none."""
     if case.role is Role.BOUNDARY:
         case = replace(case.with_rows(0, np.arange(2)), role=Role.FIT)
-    corners = case.corners().astype(np.float64)
-    least_side = np.diff(corners[case.live_rows()].reshape(-1, 2, 2), axis=1).min()
-    if least_side > SMALL_SIDE and rng.random() < 0.4:  # A rule that goes by pixels, and not by IoU, shows here.
-        origin = np.array(case.setup.picture[:2] * 2)
-        corners = (corners - origin) * SMALL_SIDE / least_side + origin
-    sizes = np.tile(corners[:, 2:] - corners[:, :2], 2)
-    move = _jitter(corners, rng, 0.3) + sizes * np.tile(rng.uniform(-0.5, 0.5, (len(corners), 2)), 2)
-    factors = np.exp(rng.uniform(-1, 0.5, (len(corners), 2)))
-
-    def part_way(share: float) -> Case:
-        return case.with_corners(corners + share * move) if edge is Edge.BOXES else _rescored(case, factors**share)
+    part_way = _walk_of_boxes(case, rng) if edge is Edge.BOXES else _walk_of_scores(case, rng)
 
     def kept(share: float) -> list[int]:
         return sorted(model.predict(part_way(share)).sources)
@@ -182,8 +185,27 @@ def _at_an_edge(case: Case, model: Model, edge: Edge, rng: np.random.Generator) 
     return [part_way(low - margin), part_way(high + margin)]
 
 
+def _walk_of_scores(case: Case, rng: np.random.Generator) -> Walk:
+    factors = np.exp(rng.uniform(-1.2, 1.2, (case.table.shape[1], 2)))
+    return lambda share: _rescored(case, factors**share)
+
+
+def _walk_of_boxes(case: Case, rng: np.random.Generator) -> Walk:
+    """Sometimes on small boxes, or from tiny ones to those: a rule that goes by pixels, and not by IoU, shows there."""
+    corners, origin = case.corners().astype(np.float64), np.array(case.setup.picture[:2] * 2)
+    least_side = np.diff(corners[case.live_rows()].reshape(-1, 2, 2), axis=1).min()
+    if least_side > 0 and rng.random() < 0.4:
+        zoom = SMALL_SIDE / least_side
+        if zoom > SMALL_SIDE:
+            return lambda share: case.with_corners((corners - origin) * zoom**share + origin)
+        corners = (corners - origin) * min(zoom, 1) + origin
+    sizes = np.tile(corners[:, 2:] - corners[:, :2], 2)
+    move = _jitter(corners, rng, 0.3) + sizes * np.tile(rng.uniform(-0.5, 0.5, (len(corners), 2)), 2)
+    return lambda share: case.with_corners(corners + share * move)
+
+
 def for_vectors(faults: Sequence[tuple[Fault, Model]], cases: Sequence[Case], count: int) -> Iterator[Case]:
     """Trials that are drawn before any answer is known, each fault being planted alone."""
     for fault, model in faults:
         own = [Sample.predicted(case, model) for case in cases if case.catches == fault.id and case.role is Role.FIT]
-        yield from draw(fault, model, own, count)
+        yield from chain(*draw(fault, model, own, count))

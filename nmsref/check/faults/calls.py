@@ -180,6 +180,7 @@ class DropsImages(Fault):
     id, weight, rule, needs = "drops-images", Weight.HIGH, 13, Needs.HEAD
     fix = "Answer for every image, also after an empty one. A port for one image should raise, or get --one-image."
     IMAGES = 34
+    TWINS = ("batch/first-of-the-long-alone", "batch/last-of-the-long-alone")
 
     def cases(self, b: Builder) -> None:
         """No two images overlap, and each box would pass any threshold."""
@@ -188,10 +189,13 @@ class DropsImages(Fault):
         images = [[Row((x, y, x + 27.4, y + 30.2), b.score(1.1 - n / count / 20))] for n, (x, y) in enumerate(boxes)]
         b.add(LONG_BATCH, *(image if n % 5 != 2 else [] for n, image in enumerate(images)), role=Role.PROBE)
         b.add("batch/empty-first", [], images[0], role=Role.PROBE)
+        for name, image in zip(self.TWINS, (images[0], images[-1]), strict=True):
+            b.add(name, image, role=Role.PROBE)
 
     def probe(self, evidence: Evidence) -> Iterator[str]:
         batches = [*evidence.built_for(self), *filter(None, [evidence.outcomes.get(THREE_IMAGES)])]
-        if not all(map(evidence.count, ALONE)):
+        alone = filter(None, map(evidence.outcomes.get, (*ALONE, *self.TWINS)))
+        if any(each.answer.outputs is None or _images_lost(each) for each in alone):  # Then it is not the batch.
             return
         for outcome in batches:
             outputs = outcome.answer.outputs

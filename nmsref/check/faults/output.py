@@ -141,7 +141,8 @@ class PaddingLeak(Fault):
         return worded(self.BLANK, self.FIRST_CANDIDATE, self.FIRST_ROW, self.BEST, self.LAST)
 
     def pad(self, result: Result, filler: str) -> None:
-        ranking, cap = result.survivors.ranking, result.survivors.max_det
+        ranking = result.survivors.ranking
+        cap = result.survivors.max_det or ranking.head.max_det
         count = REPEATS if cap is None else min(REPEATS, max(cap - len(result.rows), 0))
         padding = result.rows[:0]
         if filler in (self.BEST, self.LAST):

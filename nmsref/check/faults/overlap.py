@@ -13,6 +13,7 @@ from nmsref.check.cases.builder import BOX, Box, Builder, cell, moved, shifted
 from nmsref.check.cases.case import Case, Role
 from nmsref.check.faults.fault import Edge, Fault, Form, Weight, worded
 from nmsref.check.faults.lab import Lab, joined
+from nmsref.check.faults.model import CLOSE_CALL
 from nmsref.check.faults.sample import Sample
 from nmsref.check.faults.stages import Formula, Geometry, Head, Loop, Step
 from nmsref.check.view import Pair
@@ -166,6 +167,7 @@ class Fp16Overflow(Fault):
     id, weight, rule = "fp16-overflow", Weight.HIGH, 1
     fix = "Widen to float32 before any arithmetic."
     IOU, AREAS, OFFSET, BOTH = "the IoU", "the areas", "the class offset", "the class offset and the IoU"
+    PRODUCTS = "the areas, though not their sum"
 
     def cases(self, b: Builder) -> None:
         for size in (290, 230):
@@ -175,7 +177,7 @@ class Fp16Overflow(Fault):
 
     def forms(self, lab: Lab) -> Iterator[Form]:
         for gain, _, where in lab.pixels:
-            yield from (Form((each, gain), joined(each, where)) for each in (self.IOU, self.AREAS))
+            yield from (Form((each, gain), joined(each, where)) for each in (self.IOU, self.AREAS, self.PRODUCTS))
         yield from (Form((each, (1.0, 1.0)), each) for each in (self.OFFSET, self.BOTH))
 
     def place(self, geometry: Geometry, form: tuple[str, Pair]) -> None:
@@ -187,6 +189,9 @@ class Fp16Overflow(Fault):
         (where, gain), area = form, formula.area
         if where == self.AREAS:
             formula.area = lambda sides: (area(sides) / np.prod(gain)).astype(np.float16)
+        elif where == self.PRODUCTS:
+            pixel = _along_sides(gain)
+            formula.area = lambda sides: area((sides / pixel).astype(np.float16)).astype(np.float64)
         elif where != self.OFFSET:
             formula.corners = lambda box: (box / _along_sides(gain * 2)).astype(np.float16)
             formula.area = lambda sides: area(sides).astype(np.float16)
@@ -197,6 +202,8 @@ class AreaOverflow(Fault):
 
     id, weight, rule = "area-overflow", Weight.LOW, 1
     fix = "Take areas in floating point, or in 64 bits."
+    WHOLE = ("nothing", "areas", "sides")
+    """What becomes a whole number on the way."""
 
     def cases(self, b: Builder) -> None:
         for size in (50_000, 40_000, 64_000):
@@ -204,17 +211,21 @@ class AreaOverflow(Fault):
             b.add(f"iou/size-{size}-apart", b.ranked([(0, 0, size, size), (0, 0, size, round(size * 0.9 * b.iou))]))
 
     def forms(self, lab: Lab) -> Iterator[Form]:
-        for gain, _, where in lab.pixels:
-            yield from (Form((float(np.prod(gain)), sums), where) for sums in (True, False))
+        for (gain, _, where), whole, sums_too in product(lab.pixels, self.WHOLE, (True, False)):
+            yield Form((gain, whole, sums_too), where)
 
-    def measure(self, formula: Formula, form: tuple[float, bool]) -> None:
-        (pixel, sums_too), area, union = form, formula.area, formula.union
+    def measure(self, formula: Formula, form: tuple[Pair, str, bool]) -> None:
+        (gain, whole, sums_too), area, union = form, formula.area, formula.union
+        pixel, span = _along_sides(gain), 2.0**32 * gain[0] * gain[1]
 
         def wrapped(values: np.ndarray) -> np.ndarray:
-            span = 2.0**32 * pixel
             return values - span * np.floor(values / span + 0.5)
 
-        formula.area = lambda sides: wrapped(area(sides))
+        def in_int32(sides: np.ndarray) -> np.ndarray:
+            areas = area(np.trunc(sides / pixel + 1e-6) * pixel if whole == "sides" else sides)
+            return wrapped(np.trunc(areas / pixel.prod()) * pixel.prod() if whole == "areas" else areas)
+
+        formula.area = in_int32
         if sums_too:
             formula.union = lambda areas, shared: wrapped(union(areas, shared))
 
@@ -307,3 +318,7 @@ class AdaptiveEta(Fault):
                 thresholds[group] = loop.threshold * eta if loop.threshold > self.FLOOR else loop.threshold
 
         loop.take_turn = adaptive_turn
+
+    def doubts(self, sample: Sample, form: tuple[float, bool, bool]) -> Iterable[Form]:
+        """An IoU may be a close call at any of the later thresholds."""
+        return [Form((form[0] * (1 + sign * CLOSE_CALL), *form[1:])) for sign in (1, -1)]

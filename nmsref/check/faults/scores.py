@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import product
 
 import numpy as np
 
@@ -167,16 +168,18 @@ class SeparateThresholds(Fault):
             return
 
         # Along this line both pass on their own, down to the product of the two thresholds.
-        def row(product: float) -> Row:
-            power = min(math.log(product) / math.log(objectness * class_score), 0.98)
+        def row(score: float) -> Row:
+            power = min(math.log(score) / math.log(objectness * class_score), 0.98)
             return Row(BOX, (objectness * class_score) ** power, objectness=objectness**power)
 
-        product = lab.least_score(row) or NO_TEST
-        for first in self._readings(objectness, lab):
-            for second in self._readings(class_score, lab):
-                for third in self._readings(product, lab):
-                    if not first == second == third and (third == NO_TEST or product < class_score or first != third):
-                        yield self._form(first, second, third)
+        product_threshold = lab.least_score(row) or NO_TEST
+        seconds = self._readings(class_score, lab)
+        if lab.setup.takes("conf_thres"):  # A constant may lie under conf_thres.
+            seconds += filter(None, [lab.least_score(lambda score: Row(BOX, score, objectness=1), VALIDATION_CONF)])
+        for thresholds in product(self._readings(objectness, lab), seconds, self._readings(product_threshold, lab)):
+            is_only_a_floor = thresholds[1] is thresholds[2] is self.GIVEN
+            if len(set(thresholds)) > 1 and not is_only_a_floor:
+                yield self._form(*thresholds)
 
     def _readings(self, measured: float, lab: Lab) -> list[float | None]:
         return [self.GIVEN, measured] if measured == lab.setup.conf_thres else [measured]
@@ -188,9 +191,9 @@ class SeparateThresholds(Fault):
 
     def filter(self, tests: Filter, thresholds: tuple[float | None, ...]) -> None:
         head = tests.head
-        objectness, class_score, product = (head.conf_thres if each is None else each for each in thresholds)
+        objectness, class_score, score = (head.conf_thres if each is None else each for each in thresholds)
         tests.objectness.threshold, tests.score = objectness, Test(head.class_scores, class_score)
-        tests.others.append(head.products() > product)
+        tests.others.append(head.products() > score)
 
 
 class WrongConfParam(Fault):
@@ -262,6 +265,7 @@ class QuantisedThreshold(Fault):
     fix = "Compare dequantised scores, or use q > floor(conf_thres / scale + zero_point)."
     price = Fault.price + TIE_BREAK
     """On a threshold that 8 bits hold, it is only conf-ge."""
+    A_LITTLE = 1e-4
 
     def cases(self, b: Builder) -> None:
         conf = b.if_taken("conf_thres", 0.3)
@@ -271,12 +275,15 @@ class QuantisedThreshold(Fault):
         b.add("conf/ladder-under", [*ladder, Row(cell(12), b.score(0.9))], conf_thres=conf)
 
     def forms(self, lab: Lab) -> Iterable[Form]:
-        return lab.constants(None, (255, 256, 127, 128, 100), "in steps of 1/{}")
+        for steps, less in product((255, 256, 127, 128, 100), (0, self.A_LITTLE, 0.5)):
+            yield Form((steps, less), f"in steps of 1/{steps}")
 
-    def filter(self, tests: Filter, steps: int) -> None:
+    def filter(self, tests: Filter, form: tuple[int, float]) -> None:
+        """The step itself may pass too; and if the scores are rounded to the nearest, so does half a step less."""
+        steps, less = form
         for test in (tests.objectness, tests.score):
             if test.threshold != NO_TEST:
-                test.threshold, test.inclusive = math.floor(test.threshold * steps) / steps, True
+                test.threshold = (math.floor(test.threshold * steps) - less) / steps
 
 
 class ForcedMultiLabel(Fault):

@@ -1,0 +1,162 @@
+"""No false pass and no false name, on small changes to a right port; and what is said about a fault is true."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from local_port import check_function, named
+
+import nmsref
+from nmsref.options import Profile
+
+
+def right(prediction, conf_thres, iou_thres, **options):
+    return nmsref.non_max_suppression(prediction, conf_thres, iou_thres, layout="yolov5", check_head=False, **options)
+
+
+def on_rows(change):
+    return lambda p, conf, iou: [change(rows) for rows in right(p, conf, iou)]
+
+
+def with_objectness_above(floor, head):
+    return head * (head[..., 4:5] > np.float32(floor))
+
+
+def stops_at_an_empty_image(prediction, conf, iou):
+    found = right(prediction, conf, iou)
+    return [rows if all(map(len, found[:number])) else rows[:0] for number, rows in enumerate(found)]
+
+
+def three_thresholds(prediction, conf, iou):
+    class_scores = prediction[..., 5:] * (prediction[..., 5:] > np.float32(0.5))
+    return right(with_objectness_above(0.4, np.dstack([prediction[..., :5], class_scores])), 0.3, iou)
+
+
+class Stale:
+    rows = 0
+
+    def __call__(self, prediction, conf, iou):
+        is_stale, self.rows = self.rows > 2000 > 100 > prediction.shape[1], prediction.shape[1]
+        return [rows[:0] if is_stale else rows for rows in right(prediction, conf, iou)]
+
+
+@pytest.mark.parametrize(
+    ("port", "fault", "form"),
+    [
+        (lambda p, conf, iou: right(p, conf, 1.0), "no-suppression", None),
+        (lambda p, conf, iou: right(p[..., :85], conf, iou), "first-classes-only", "the first 80"),
+        (lambda p, conf, iou: right(p[..., :1005], conf, iou), "first-classes-only", "the first 1000"),
+        (lambda p, conf, iou: right(p[:, :25000], conf, iou), "first-rows-only", "the first 25000"),
+        (lambda p, conf, iou: right(with_objectness_above(0.07, p), conf, iou), "objectness-floor", "0.07"),
+        (lambda p, conf, iou: right(p, 0.33, iou), "wrong-conf-param", "0.33"),
+        (lambda p, conf, iou: right(p, conf, 0.55), "wrong-iou-param", "0.55"),
+        (lambda p, conf, iou: right(p, iou, conf), "thresholds-swapped", None),
+        (lambda p, conf, iou: right(p, conf, iou, max_nms=777), "topk-before-nms", "777"),
+        (lambda p, conf, iou: right(p, conf, iou, profile=Profile(7680)), "offset-collision", "7680"),
+        (lambda p, conf, iou: right(p, conf, iou, profile=Profile(5000)), "offset-collision", "5000"),
+        (on_rows(lambda rows: rows[::-1]), "unsorted-output", "worst first"),
+        (three_thresholds, "separate-thresholds", "objectness > 0.4, class score > 0.5, product > 0.3"),
+        (stops_at_an_empty_image, "drops-images", None),
+        (Stale(), "keeps-state", None),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_the_fault_and_its_form(port, fault, form):
+    result = check_function(port)
+    assert [(each["id"], each["form"]) for each in result["faults"]] == [(fault, form)]
+    assert result["faults"][0]["witness"]["why"]
+    assert not result["unexplained"]
+
+
+def one_option_ends_another(prediction, conf, iou, agnostic=False, multi_label=False):
+    return right(prediction, conf, iou, agnostic=agnostic and not multi_label, multi_label=multi_label)
+
+
+UNLISTED = {
+    "nothing": on_rows(lambda rows: rows[:0]),
+    "y first": on_rows(lambda rows: rows[:, [1, 0, 3, 2, 4, 5]]),
+    "classes from 1": on_rows(lambda rows: rows + np.float32([0, 0, 0, 0, 0, 1])),
+    "no score of 1": on_rows(lambda rows: rows[rows[:, 4] < 1]),
+    "over the smaller box": lambda p, conf, iou: right(p, conf, iou, overlap="ios"),
+    "less the distance": lambda p, conf, iou: right(p, conf, iou, overlap="diou"),
+    "a lower IoU": lambda p, conf, iou: right(p, conf, max(iou - 0.02, 0)),
+    "one less the IoU": lambda p, conf, iou: right(p, conf, 1 - iou),
+    "a lower score": lambda p, conf, iou: right(p, 0.9 * conf, iou),
+    "merged": lambda p, conf, iou: right(p, conf, iou, merge=True, redundant=False),
+    "two options": one_option_ends_another,
+}
+
+
+@pytest.mark.parametrize("name", UNLISTED)
+def test_what_has_no_name_is_wrong_and_gets_none(name):
+    result = check_function(UNLISTED[name])
+    assert (result["verdict"], named(result)) == ("wrong", set())
+    assert result["unexplained"][0]["why"]
+
+
+def test_a_port_that_returns_nothing_is_told_just_that():
+    result = check_function(UNLISTED["nothing"])
+    assert result["learnt"][0].startswith("One plain box does not come back")
+    assert (result["counts"]["wrong"], result["possible"], result["variations"]) == (1, [], [])
+
+
+@pytest.mark.parametrize("declared", [{}, {"layout": "yolov8"}])
+def test_other_faults_show_behind_a_misread_layout(declared):
+    result = check_function(lambda p, conf, iou: right(p.mT, conf, iou, agnostic=True), **declared)
+    assert named(result) == {"objectness-assumed", "class-agnostic"}
+
+
+def test_each_witness_speaks_of_its_own_fault():
+    """The score is wrong in every row, so the judge would speak of that."""
+
+    def port(prediction, conf, iou):
+        sure = np.dstack([prediction[..., :4], np.ones_like(prediction[..., :1]), prediction[..., 5:]])
+        return right(sure, conf, iou, agnostic=True)
+
+    sentences = {fault["id"]: fault["witness"]["why"] for fault in check_function(port)["faults"]}
+    assert "whose score is" in sentences["score-cls-only"]
+    assert sentences["class-agnostic"] == "its other faults aside, row 1 is missing"
+
+
+def test_iou_ge_is_shown_on_boxes_at_the_threshold():
+    def port(boxes, scores, iou):
+        return nmsref.nms(boxes, scores, np.nextafter(iou, 0)) if iou else np.argsort(-scores, kind="stable")[:1]
+
+    [fault] = check_function(port)["faults"]
+    assert (fault["id"], fault["witness"]["options"], len(fault["witness"]["input"])) == (
+        "iou-ge",
+        {"iou_thres": 0.5},
+        2,
+    )
+
+
+def test_a_port_with_no_offset_is_not_told_of_one():
+    def port(boxes, scores, idxs, iou):
+        return nmsref.batched_nms(boxes.astype(np.float16), scores, idxs, iou)
+
+    assert "offset-rounding" not in named(check_function(port), "variations")
+
+
+def test_a_port_that_equals_a_profile_is_told():
+    def port(prediction, conf, iou):
+        return right(prediction, conf, iou, profile="yolov5-7")
+
+    assert "add --profile yolov5-7" in check_function(port)["notes"][0]
+    assert check_function(port, profile="yolov5-7")["verdict"] == "exact"
+    assert not check_function(lambda p, conf, iou: right(p, conf, iou, max_det=100))["notes"]
+
+
+def test_two_runs_end_alike():
+    first, second = (check_function(UNLISTED["over the smaller box"]) for _ in range(2))
+    assert first == second
+
+
+@pytest.mark.ports
+@pytest.mark.skipif(sys.platform == "win32", reason="the mutants run under Unix's resource limits")
+def test_mutants_of_right_ports_fail(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
+    from mutation.__main__ import measure
+
+    totals = measure(40, seed=1)
+    assert (totals.differing >= 35, totals.survivors) == (True, [])
