@@ -126,6 +126,9 @@ def test_the_flags_that_are_offered(port, flags):
         (lambda b: b.round() + 1, ""),
         (lambda b: b * 3, "--image-size 1080x1920 --resize letterbox"),
         (lambda b: (b - [0, 137, 0, 137]) * 3, "--image-size 1080x1920 --resize letterbox"),
+        (lambda b: np.trunc((b - [0, 141, 0, 141]) * 3), "--image-size 1080x1920 --resize letterbox"),
+        (lambda b: (np.floor(b) - [0, 139, 0, 139]) * 3, "--image-size 1080x1920 --resize letterbox"),
+        (lambda b: np.trunc(b * [2, 1.125, 2, 1.125]) + np.array([0, 2, 0, 2]), "--image-size 720x1280 --resize stretch"),
         (lambda b: b, "--output-format xywh"),
         (lambda b: b, "--image-size 1280x1280"),
     ],
@@ -133,6 +136,35 @@ def test_the_flags_that_are_offered(port, flags):
 def test_boxes_that_are_not_where_they_are_said_to_be(change, flags):
     result = check_function(changed(change), **declared_by(flags.split()))
     assert (result["verdict"], named(result)) == ("wrong", set())
+
+
+@pytest.mark.parametrize(
+    ("change", "untrue"),
+    [
+        (lambda b: (b * 3 - [0, 140, 0, 140]).clip(0, [1920, 1080] * 2), "from 0 to 1"),
+        (lambda b: np.abs(b - [0, 140, 0, 140]) * 3, "clips"),
+        (lambda b: (b - [0, 140, 0, 140]) * 3 + np.sin(b) * 4, "x +"),
+    ],
+)
+def test_nothing_untrue_is_learnt_from_wrong_boxes(change, untrue):
+    result = check_function(changed(change), image_size=(1080, 1920))
+    assert result["verdict"] == "wrong"
+    assert untrue not in " ".join(result["learnt"])
+
+
+def test_boxes_that_look_alike_once_clipped_and_rounded():
+    def port(prediction, conf, iou):
+        found = changed(lambda b: np.trunc((b - [0, 140, 0, 140]) * 3).clip(0, [1920, 1080] * 2))(prediction, conf, iou)
+        return [rows.round(2) for rows in found]
+
+    assert check_function(port, image_size=(1080, 1920))["verdict"] == "valid"
+
+
+def test_only_the_wrong_edges_of_a_clip_are_shown():
+    port = changed(lambda b: ((b - [0, 140, 0, 140]) * 3).clip(0, [1080, 1920] * 2))
+    [fault] = check_function(port, image_size=(1080, 1920))["faults"]
+    assert (fault["id"], fault["form"]) == ("clip-after-nms", "x at 0 and 1080, y at 0 and 1920")
+    assert fault["witness"]["actual"][0][2] == 360
 
 
 def test_clipping_is_a_fault_unless_it_is_meant():

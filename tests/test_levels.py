@@ -50,6 +50,12 @@ PORTS = {
         "head",
         lambda p, c, i: [dict(zip(["boxes", "scores", "labels"], columns(d), strict=True)) for d in right(p, c, i)],
     ),
+    "a tuple for each box": ("head", lambda p, c, i: list(zip(*columns(right(p[:1], c, i)[0]), strict=True))),
+    "tuples for each image": ("head", lambda p, c, i: [list(zip(*columns(d), strict=True)) for d in right(p, c, i)]),
+    "a dictionary for each box": (
+        "head",
+        lambda p, c, i: [{"class_id": d[5], "name": "", "confidence": d[4], "box": d[:4]} for d in right(p, c, i)[0]],
+    ),
     "raises on a batch": ("head", raises_on_a_batch),
     "a method": ("head", Detector().postprocess),
     "no batch axis": ("image", lambda rows, conf, iou: right(rows[None], conf, iou)[0]),
@@ -68,6 +74,12 @@ def test_a_right_function_passes(name):
     level, port = PORTS[name]
     result = check_function(port)
     assert (result["verdict"] in ("exact", "valid"), result["setup"]["level"]) == (True, level)
+
+
+def test_a_result_that_cannot_be_read_is_said_to_be_that():
+    result = check_function(lambda p, c, i: [{"where": rows[:4]} for rows in right(p, c, i, "yolov8")[0]])
+    assert result["verdict"] == "error"
+    assert "none of the keys box, bbox" in result["unexplained"][0]["why"]
 
 
 def test_a_level_can_be_given():

@@ -8,6 +8,7 @@ import pytest
 from local_port import check_function, named
 
 import nmsref
+from nmsref import reference
 from nmsref.options import Profile
 
 
@@ -73,6 +74,16 @@ def one_option_ends_another(prediction, conf, iou, agnostic=False, multi_label=F
     return right(prediction, conf, iou, agnostic=agnostic and not multi_label, multi_label=multi_label)
 
 
+@np.errstate(all="ignore")
+def only_other_classes_meet(boxes, scores, idxs, iou):
+    kept = np.empty(0, int)
+    for index in np.argsort(-scores, kind="stable"):
+        rivals = kept[idxs[kept] != idxs[index]]
+        if not (reference.iou(boxes[index], boxes[rivals]) > iou).any():
+            kept = np.append(kept, index)
+    return kept
+
+
 UNLISTED = {
     "nothing": on_rows(lambda rows: rows[:0]),
     "y first": on_rows(lambda rows: rows[:, [1, 0, 3, 2, 4, 5]]),
@@ -84,6 +95,8 @@ UNLISTED = {
     "one less the IoU": lambda p, conf, iou: right(p, conf, 1 - iou),
     "a lower score": lambda p, conf, iou: right(p, 0.9 * conf, iou),
     "merged": lambda p, conf, iou: right(p, conf, iou, merge=True, redundant=False),
+    "the last row is skipped": lambda p, conf, iou: right(p[:, :-1], conf, iou),
+    "only other classes": only_other_classes_meet,
     "two options": one_option_ends_another,
 }
 

@@ -29,7 +29,7 @@ from nmsref.ports.answer import Answer
 
 OF_THE_OUTPUT = ("precision", "image_size", "resize", "output_format", "score_step", "coordinates", "input_size")
 """What may be declared after the vectors were written."""
-FEWEST_AGREEING = 3
+FEWEST_AGREEING, MOST = 3, 0.8
 
 
 def verify(inputs: Path, outputs: Path, request: Request) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def _misread(outcomes: Mapping[str, Outcome], calibration: Calibration) -> Diagn
             again = [outcome_of(case.as_read_by(wiring), answer) for case, answer, _ in small]
             agreeing = [each for each in again if each.judgement.verdict in PASSING]
             telling = [each for each in agreeing if each.answer.outputs and len(each.answer.outputs[0])]
-            if len(telling) >= FEWEST_AGREEING and not any(each.failed for each in again):
+            if len(telling) >= FEWEST_AGREEING and len(agreeing) >= MOST * len(again):
                 calibration.learnt = []
                 return Diagnosis(confirmed={fault: [each.case.id for each in calibration.outcomes]})
     return Diagnosis()

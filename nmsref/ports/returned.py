@@ -11,6 +11,8 @@ from nmsref import arrays
 from nmsref.ports.answer import MOST_ROWS, Answer, Remark
 
 ROW_WIDTH = 6
+KEYS = (("box", "bbox"), ("score", "confidence", "conf"), ("class_id", "class", "cls", "label"))
+"""In a dictionary for one detection."""
 
 
 def as_rows(result: Any, images: int) -> Answer:
@@ -43,17 +45,45 @@ def _is_one_image(result: Any, images: int) -> bool:
         return result.ndim < 3
     if len(result) == 3 and images == 1 and not any(map(_is_filled, result)):  # No boxes, scores or classes.
         return True
-    return len(result) == 0 or _is_columns(result) or _is_row(result[0])
+    return len(result) == 0 or _is_columns(result) or _is_detection(result[0])
 
 
 def _is_filled(values: Any) -> bool:
     return values is not None and len(values) > 0 if hasattr(values, "__len__") else values is not None
 
 
-def _is_row(values: Any) -> bool:
-    if isinstance(values, Mapping) or not hasattr(values, "__len__") or len(values) < ROW_WIDTH:
+def _is_detection(item: Any) -> bool:
+    """A row; a box, a score and a class; or a dictionary of those."""
+    if isinstance(item, Mapping):
+        return "boxes" not in item
+    if not hasattr(item, "__len__"):
         return False
-    return np.ndim(values[0]) == 0
+    if len(item) == 3:
+        return sorted(map(_length, item)) == [-1, -1, 4]
+    return len(item) >= ROW_WIDTH and _length(item[0]) < 0
+
+
+def _has_detections(part: Any) -> bool:
+    return isinstance(part, (list, tuple)) and len(part) > 0 and _is_detection(part[0])
+
+
+def _length(value: Any) -> int:
+    """-1 for a number."""
+    is_a_number = not hasattr(value, "__len__") or getattr(value, "ndim", None) == 0
+    return -1 if is_a_number else len(value)
+
+
+def _as_row(detection: Any) -> Any:
+    if isinstance(detection, Mapping):
+        parts = []
+        for names in KEYS:
+            if not (present := [name for name in names if name in detection]):
+                raise ValueError(f"a detection has none of the keys {', '.join(names)}")
+            parts.append(detection[present[0]])
+        detection = parts
+    if len(detection) != 3:
+        return detection
+    return _joined([_numbers(part)[None] for part in detection])[0]
 
 
 def _is_columns(result: Any) -> bool:
@@ -63,6 +93,8 @@ def _is_columns(result: Any) -> bool:
     if not all(hasattr(part, "__len__") and not isinstance(part, Mapping) for part in result):
         return False
     if any(isinstance(part, tuple) and _is_columns(part) for part in result):  # They are images.
+        return False
+    if any(_is_detection(part) and len(part) == 3 for part in result) or any(map(_has_detections, result)):
         return False
     shapes = sorted((part.shape for part in _numbers_of_each(result)), key=len)
     count = shapes[0][0]
@@ -76,6 +108,8 @@ def _one_image(result: Any) -> np.ndarray:
         result = result["boxes"], result["scores"], result["labels"]
     if isinstance(result, (list, tuple)) and not any(map(_is_filled, result)):
         return np.empty((0, ROW_WIDTH))
+    if isinstance(result, (list, tuple)) and not _is_columns(result) and _is_detection(result[0]):
+        result = [_as_row(each) for each in result]
     rows = _joined(_numbers_of_each(result)) if _is_columns(result) else _numbers(result)
     if not rows.size:
         return np.empty((0, ROW_WIDTH))

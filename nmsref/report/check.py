@@ -66,7 +66,7 @@ def _others_undecided(result: Document) -> bool:
 
 
 def declaration(result: Document) -> str:
-    return f"If these conventions are meant, declare them: {' '.join(result['flags'])}"
+    return f"If this is not what you meant, it is a bug. If it is, declare it: {' '.join(result['flags'])}"
 
 
 def totals(result: Document) -> str:

@@ -54,12 +54,15 @@ def of_echoes(setup: Setup, echoes: Sequence[Echo], outside: Mapping[str, Echo],
 
     clip, in_model = clips.read_clip(setup.view, outside.get(plain.NEAR), far), None
     if clip:
-        clip, is_the_pictures = clips.as_meant(clip, setup)
+        clip, at_the_picture = clips.as_meant(clip, setup)
         in_model = tuple(setup.view.unscaled(np.array(clip)).tolist())
-        if is_the_pictures or ClipAfterNms.id in allow:  # Any other clipping is a fault, for the model to name.
-            setup = replace(setup, view=replace(setup.view, clip=clip))
+        # Any other clipping is a fault, for the model to name.
+        setup = replace(setup, view=replace(setup.view, clip=clip if ClipAfterNms.id in allow else at_the_picture))
     setup = find_score_grid(setup, echoes)
-    return Conventions(setup, certainty, in_model, words.conventions(setup, echoes, clip or setup.view.clip))
+    learnt = words.conventions(setup, echoes, clip or setup.view.clip)
+    if clip and ClipAfterNms.id in allow:
+        learnt.append(f"Its clipping is accepted, since {ClipAfterNms.id} is allowed.")
+    return Conventions(setup, certainty, in_model, learnt)
 
 
 def _surest(attempts: Iterable[Conventions]) -> Conventions:

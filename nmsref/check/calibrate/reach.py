@@ -66,7 +66,8 @@ def reach(offers: Sequence[Offer], declared: Mapping[str, Any], ask: Ask) -> Rea
             tried.append((merit, attempt, outcome))
         if all(merit) or outcome.answer.failed_by(Trouble.HUNG):
             break
-    _, best, outcome = max(tried, key=lambda each: each[0])
+    # If nothing comes back, a result that cannot be read is the likeliest to have held the box.
+    _, best, outcome = max(tried, key=lambda each: (each[0], _is_unreadable(each[1], each[2], tried[0][1])))
 
     def as_it_should_be(setup: Setup, fault: Fault, name: str) -> Outcome:
         return ask(replace(plain.later(Builder(setup)), id=name, catches=fault.id, rule=fault.rule))
@@ -77,6 +78,10 @@ def reach(offers: Sequence[Offer], declared: Mapping[str, Any], ask: Ask) -> Rea
     if best.needs_a_shape:
         failures.append(as_it_should_be(replace(best.setup, shape=None), HardcodedShape(), HardcodedShape.CASE))
     return Reached(best.stated, best.declared, best.setup, outcome, failures)
+
+
+def _is_unreadable(attempt: _Attempt, outcome: Outcome, likeliest: _Attempt) -> bool:
+    return attempt.setup.level is likeliest.setup.level and outcome.answer.failed_by(Trouble.NONSENSE)
 
 
 def _merit(outcome: Outcome, ask: Ask) -> _Merit:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,11 @@ from nmsref.check.judge.match import magnitudes
 from nmsref.check.judge.rounding import MOST_STEPS, is_shifted, possible_roundings, rounding_step
 from nmsref.check.setup import Setup
 from nmsref.check.view import BOX_FORMATS, FLOAT_ERROR, BoxFormat, View, clipped, to_corners
+from nmsref.check.whole_pixels import WAYS
 
 FEWEST_ECHOES, FEWEST_POINTS = 3, 4
+BETTER = 4
+"""A measured view has to fit this many times better than the stated one."""
 PRECISE = 0.02
 """Of a pixel."""
 STRAIGHT = 0.04
@@ -74,6 +78,8 @@ def find_view(setup: Setup, echoes: Sequence[Echo], far: Echo | None = None) -> 
             return Found(found, Certainty.SURE)
         if not drawbacks.is_rounded_twice:  # Within two roundings, many sizes fit the near boxes.
             return Found(found, Certainty.NAMED)
+    if boxes.largest_residual(setup.view) < BETTER * residual:  # The boxes are off, but not by a scale or a shift.
+        return Found(setup, Certainty.NAMED)
     leeway = 4 * residual + PRECISE / min(view.gain)
     return Found(replace(setup, view=replace(view, precision=leeway)), Certainty.MEASURED)
 
@@ -90,9 +96,7 @@ class _Boxes:
         return np.zeros(2) if self.far is None else to_corners(self.far.returned[:4], view.box_format)[2:]
 
     def best(self, candidates: Iterable[Setup], stated: Setup) -> Setup | None:
-        fitting = [
-            replace(setup, view=view) for setup in candidates for view in self._views(setup) if self._explains(view)
-        ]
+        fitting = [replace(setup, view=view) for setup in candidates for view in self._views(setup)]
         return min(fitting, key=lambda setup: self.drawbacks(setup, stated), default=None)
 
     def line(self, box_format: BoxFormat) -> _Line | None:
@@ -115,25 +119,34 @@ class _Boxes:
         return _Line(View(box_format, (gains[0], gains[1]), (pads[0], pads[1])), residual)
 
     def _views(self, setup: Setup) -> Iterator[View]:
+        """Those that explain the boxes, which may have been made whole before they were scaled."""
         for view in pictures.views_of(setup):
-            scaled = view.scaled(self.true)
+            scaled, pixel = view.scaled(self.true), 1 / min(view.gain)
+            if self.largest_residual(view) > MOST_STEPS * (pixel + max(self.step, view.precision)):
+                continue
             cutting = [each for each in clips.to_the_picture(setup, view) if (clipped(scaled, each) != scaled).any()]
-            twice = self._step_if_rounded_before_scaling(view)
-            for clip in [None, *cutting]:
-                yield replace(view, clip=clip)
-                if twice > view.precision:
-                    yield replace(view, clip=clip, precision=twice)
+            for clipping in (replace(view, clip=clip) for clip in [None, *cutting]):
+                if self._explains(clipping, self.true):
+                    yield clipping
+                elif view.gain != (1, 1) and any(self._explains(clipping, each) for each in self._made_whole):
+                    yield replace(clipping, precision=max(pixel + self.step, view.precision))
 
-    def _step_if_rounded_before_scaling(self, view: View) -> float:
-        """0 unless the boxes lie on the model's whole or half pixels, or may have before a second rounding."""
-        if view.gain == (1, 1):
-            return 0.0
-        pixel, halves = 1 / min(view.gain), 2 * view.read(self.returned)
-        blur = 0.01 + 4 * self.step * max(view.gain)  # What the second rounding moves them by, in half pixels.
-        return pixel + self.step if np.allclose(halves, halves.round(), rtol=0, atol=blur) else 0.0
+    @cached_property
+    def _made_whole(self) -> list[np.ndarray]:
+        return [convert(self.true, whole) for convert, whole, _ in WAYS]
 
-    def _explains(self, view: View) -> bool:
-        true, returned = view.show(self.true), self.returned
+    def largest_residual(self, view: View) -> float:
+        """Of the corners that cannot have been clipped."""
+        corners = to_corners(self.returned, view.box_format)
+        extent, margin = np.tile(corners.reshape(-1, 2).max(axis=0), 2), MOST_STEPS * self.step
+        inner = (corners > margin) & (corners < extent - margin)
+        return float(np.abs(view.scaled(self.true) - corners)[inner].max(initial=0))
+
+    def _explains(self, view: View, corners: np.ndarray) -> bool:
+        shown = view.corners(corners)
+        if min(len(np.unique(shown[:, axis::2])) for axis in range(2)) < min(FEWEST_POINTS, len(corners)):
+            return False  # Clipped to a line, any boxes would fit.
+        true, returned = view.show(corners), self.returned
         error, off = FLOAT_ERROR * magnitudes(returned) + view.error, np.abs(true - returned).max(axis=1)
         if (off <= error).all():
             return True

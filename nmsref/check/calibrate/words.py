@@ -14,6 +14,7 @@ from nmsref.check.judge import Outcome
 from nmsref.check.judge.rounding import rounding_in_words
 from nmsref.check.setup import Setup
 from nmsref.check.view import FORMAT_WORDS, Rectangle, View
+from nmsref.ports.answer import Trouble
 
 _SHORT_FLAGS = {"conf_thres": "--conf", "iou_thres": "--iou"}
 
@@ -91,6 +92,8 @@ def thresholds(found: Mapping[str, float]) -> str:
 def unreached(outcome: Outcome) -> str:
     """Why nothing can be said of a port, and what to look at."""
     case, answer, _ = outcome
+    if answer.failed_by(Trouble.NONSENSE):
+        return "Its answer to one plain box cannot be read, so no fault can be named."
     if answer.failure:
         what, causes = "The port fails on one plain box", ["it is called at another --level", "it needs one --shape"]
     elif answer.outputs and any(map(len, answer.outputs)):

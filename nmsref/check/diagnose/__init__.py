@@ -89,7 +89,7 @@ def _attribute(findings: Findings, failed: list[Outcome], samples: Mapping[str, 
         else:
             blamed = [fault for fault in model.faults if any(_helps(fault, each, model) for each in own)]
             explained = bool(blamed) and all(_is_explained(each, model) for each in own)
-        if explained or not is_small:
+        if explained or (not is_small and all(_is_partly_explained(each, model) for each in own)):
             for fault in blamed:
                 diagnosis.confirmed.setdefault(fault, []).append(case.id)
             if not explained:
@@ -109,6 +109,12 @@ def _helps(fault: Fault, sample: Sample, model: Model) -> bool:
         return sample.gap(without).cost > sample.gap(model).cost
     part = sample.case.with_rows(sample.image, sample.case.live_rows(sample.image)[:FIRST_ROWS])
     return decides(part, 0, model, without)
+
+
+def _is_partly_explained(sample: Sample, model: Model) -> bool:
+    """The model's constants are only close to the port's. But it has to account for most of what is lost or added."""
+    left = sample.gap(model)
+    return left == TOO_LARGE or left.survivors <= max(FEW_ROWS, sample.gap(Model()).survivors / 2)
 
 
 def _is_explained(sample: Sample, model: Model) -> bool:

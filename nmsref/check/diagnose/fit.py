@@ -15,6 +15,8 @@ SCREENED, OWN_SCREENED = 14, 5
 SHORTLIST, FORMS_SHORTLISTED = 24, 4
 RESTART_PREDICTIONS, MOST_PREDICTIONS = 35_000, 80_000
 """After this many, the search starts again no more, or looks for nothing new. Counting work, every run ends alike."""
+BOXES_PER_PREDICTION = 12
+"""A larger case counts as several."""
 NOTHING = 1e-6
 
 Step = tuple[Fault, Form | None]
@@ -85,9 +87,12 @@ class Search:
             gains += _highest(scored, FORMS_SHORTLISTED)
         return [step for _, step in _highest(gains, SHORTLIST)]
 
+    def _count(self, sample: Sample) -> None:
+        self._predictions += 1 + sample.case.size // BOXES_PER_PREDICTION
+
     def _rough_cost(self, sample: Sample, model: Model) -> float:
         """With nothing left open, which is quicker."""
-        self._predictions += 1
+        self._count(sample)
         try:
             return sample.gap_to(model.predict(sample.case, sample.image)).cost
         except TooLarge:
@@ -104,7 +109,7 @@ class Search:
                 if cost >= best_cost:
                     break
                 cost += sample.gap(trial).cost
-                self._predictions += 1
+                self._count(sample)
             if cost < best_cost:
                 best, best_cost = trial, cost - NOTHING
         return best

@@ -32,6 +32,7 @@ Walk = Callable[[float], Case]
 
 class Trials(NamedTuple):
     deciding: list[Case]
+    """And a few neighbours, on which the fault may not matter. A port that does more than the fault shows there."""
     at_edges: list[Case]
 
 
@@ -70,10 +71,12 @@ def draw(fault: Fault, model: Model, samples: Sequence[Sample], count: int = TRI
     variations = (_vary(seed, rng) for seed in islice(cycle(seeds), count * DRAWS_PER_TRIAL))
     trials = list(islice((case for case in variations if decides(case, 0, model, without)), count))
     edges: list[Case] = []
+    small_seeds = [seed for seed in seeds if seed.role is Role.FIT]
+    neighbours = [_in_other_classes(_vary(seed, rng), rng) for seed in small_seeds[: count // 2]]
     if fault.edge and not is_large:
         walks = (_at_an_edge(case, model, fault.edge, rng) for case in islice(cycle(trials or seeds), 4 * EDGES))
         edges = [case for pair in islice(filter(None, walks), min(EDGES, count)) for case in pair]
-    return Trials(_named(trials, fault, "trial"), _named(edges, fault, "edge"))
+    return Trials(_named([*trials, *neighbours], fault, "trial"), _named(edges, fault, "edge"))
 
 
 def _named(cases: list[Case], fault: Fault, kind: str) -> list[Case]:
@@ -164,6 +167,21 @@ def _reclassed(case: Case, rng: np.random.Generator) -> Case:
     elif case.setup.has_classes:
         table[..., 5] = rng.permutation(int(table[..., 5].max()) + 3)[table[..., 5].astype(int)]
     return replace(case, table=table)
+
+
+def _in_other_classes(case: Case, rng: np.random.Generator) -> Case:
+    """Each row in a class of its own drawing."""
+    table, rows = case.table.copy(), case.live_rows()
+    if case.setup.has_head:
+        columns = _score_columns(case)
+        for row, shift in zip(rows, rng.integers(3, size=len(rows)), strict=True):
+            table[0, row, columns] = np.roll(table[0, row, columns], shift)
+    elif case.setup.has_classes:
+        table[0, rows, 5] = rng.integers(3, size=len(rows))
+    return replace(
+        case,
+        table=table,
+    )
 
 
 def _at_an_edge(case: Case, model: Model, edge: Edge, rng: np.random.Generator) -> list[Case]:

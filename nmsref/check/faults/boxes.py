@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from nmsref.check.faults.lab import USUAL_FRAMES, Lab, joined
 from nmsref.check.faults.sample import Sample
 from nmsref.check.faults.stages import Filter, Geometry, Result
 from nmsref.check.view import Pair, Rectangle, clipped, from_corners, to_corners
+from nmsref.check.whole_pixels import WAYS
 
 FAR_OUT = 4000
 
@@ -107,7 +108,7 @@ class ClipAfterNms(Fault):
     """Output boxes are clipped to the image."""
 
     id, weight, rule, needs = "clip-after-nms", Weight.LOW, 5, Needs.HEAD
-    fix = "Leave clipping to the caller; or accept it with --allow, or with --image-size."
+    fix = "Clip only to the picture, and declare that with --image-size; or leave clipping to the caller."
 
     def forms(self, lab: Lab) -> Iterable[Form]:
         return lab.frames
@@ -170,19 +171,6 @@ class ClampSlides(Fault):
         return boxes + np.tile(np.maximum(corner - boxes[:, :2], 0), 2)
 
 
-def _whole_corner_and_size(boxes: np.ndarray, whole: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    return to_corners(whole(from_corners(boxes, "xywh")), "xywh")
-
-
-def _whole_centre_and_size(boxes: np.ndarray, whole: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    return to_corners(whole(from_corners(boxes, "cxcywh")), "cxcywh")
-
-
-def _whole_halves(boxes: np.ndarray, whole: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    centre, size = np.hsplit(whole(from_corners(boxes, "cxcywh")), 2)
-    return to_corners(np.hstack([centre - size // 2, size]), "xywh")
-
-
 class IntTruncate(Fault):
     """Coordinates become integers before IoU is taken."""
 
@@ -203,19 +191,9 @@ class IntTruncate(Fault):
         b.add("iou/fractions-together", b.ranked([(3.97, 3.97, 6.97, 6.97), (4.02, 4.02, 7.01, 7.01)]))
 
     def forms(self, lab: Lab) -> Iterator[Form]:
-        ways: list[tuple[Any, Any, str]] = [
-            (_whole_corners, np.trunc, "the corners"),
-            (_whole_corner_and_size, np.trunc, "left, top and size"),
-            (_whole_centre_and_size, np.trunc, "centre and size"),
-            (_whole_halves, np.trunc, "centre, size and half the size"),
-            (_whole_centre_then_corner, np.trunc, "centre and size, then left and top"),
-            (_whole_corners, np.floor, "the corners, rounded down"),
-            (_whole_corners, np.round, "the corners, rounded"),
-            (_whole_corner_and_size, np.round, "left, top and size, rounded"),
-        ]
         for gain, pad, where in lab.pixels:
             yield from (
-                Form(self.Way(convert, whole, gain, pad), joined(words, where)) for convert, whole, words in ways
+                Form(self.Way(convert, whole, gain, pad), joined(words, where)) for convert, whole, words in WAYS
             )
 
     def place(self, geometry: Geometry, way: Way) -> None:
@@ -228,15 +206,6 @@ class IntTruncate(Fault):
     def doubts(self, sample: Sample, way: Way) -> Iterable[Form]:
         """A whole number may have come out just under itself."""
         return [Form(way._replace(bias=bias)) for bias in (0, self.FLOAT_ERROR, -self.FLOAT_ERROR)]
-
-
-def _whole_corners(boxes: np.ndarray, whole: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    return whole(boxes)
-
-
-def _whole_centre_then_corner(boxes: np.ndarray, whole: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """As the Python samples for Darknet do."""
-    return _whole_corner_and_size(_whole_centre_and_size(boxes, whole), np.trunc)
 
 
 class XyxyAsXywh(Fault):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from nmsref.check.cases.builder import Builder, Row, cell, moved
+from nmsref.check.cases.builder import FEWEST_ROWS, Builder, Row, cell, moved
 from nmsref.check.cases.case import Case, Role
 from nmsref.check.cases.general import FIRST
 from nmsref.check.faults.evidence import Evidence, alike
@@ -121,7 +121,7 @@ class SingleClassSqueeze(Fault):
     def cases(self, b: Builder) -> None:
         if not b.setup.shape:
             b.add(ONE_CLASS, _three_boxes(b), role=Role.PROBE, class_count=1)
-            b.add(ONE_BOX, _three_boxes(b)[:1], role=Role.PROBE)
+            b.add(ONE_BOX, [_three_boxes(b)[0]._replace(place=FEWEST_ROWS - 1)], role=Role.PROBE)  # The last row too.
             b.add(ONE_ROW, _three_boxes(b)[:1], role=Role.PROBE, row_count=1)
 
     def probe(self, evidence: Evidence) -> Iterator[str]:

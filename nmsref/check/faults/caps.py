@@ -17,6 +17,8 @@ from nmsref.check.faults.stages import Ranking, Survivors
 
 LADDER = (0, 64, 100, 200, 300, 500, 1024, 2048, 3000, 4096, 5000, 8192, 10_000)
 """Common limits on the number of candidates."""
+LEAST_LIMIT = 5
+"""No one sets a lower one. A port that acts as if it had has another mistake."""
 SURVIVOR_COUNTS = (120, 600, 1100, 3200)
 
 
@@ -84,7 +86,8 @@ class _LimitOnCandidates(Fault):
         if not any(each.failed for each in own):
             return []
         measured = next(filter(None, (lab.gauge(build, 2, size, 0) for size in short)), None)
-        return lab.constants(measured, [] if measured else sorted({*_lengths_cut(lab), *LADDER[1:]}))
+        limits = lab.constants(measured, [] if measured else sorted({*_lengths_cut(lab), *LADDER[1:]}))
+        return [limit for limit in limits if limit.value >= LEAST_LIMIT]
 
 
 class TopkBeforeNms(_LimitOnCandidates):

@@ -61,7 +61,10 @@ class OffsetCollision(Fault):
     """The class offset is smaller than the coordinates' span, so classes meet."""
 
     id, weight, rule, needs = "offset-collision", Weight.MEDIUM, 10, Needs.CLASSES
-    fix = "Compare class ids in place of shifting boxes."
+    fix = (
+        "Compare class ids in place of shifting boxes. The batched functions of torchvision and OpenCV shift them "
+        "inside: call NMS once for each class, or accept that with --allow offset-collision."
+    )
     price = Fault.price + TIE_BREAK
     """A tiny offset is as good as none."""
     LARGEST = "the largest coordinate + 1"

@@ -337,7 +337,7 @@ class FirstClassesOnly(Fault):
     fix = "Take the number of classes from the input, or declare the model's shape with --shape."
 
     def cases(self, b: Builder) -> None:
-        for count in dict.fromkeys(b.class_room(each) for each in (COCO_CLASSES, 300)):
+        for count in dict.fromkeys(b.class_room(each) for each in (COCO_CLASSES, 300, LVIS_CLASSES)):
             classes = [count - 1, count * 3 // 4, count // 2, count // 3, count // 6, count // 12, 0]
             b.add(f"classes/up-to-{count}", b.ranked([cell(number) for number in range(len(classes))], classes))
 

@@ -6,10 +6,13 @@ then replayed against the rules.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
+from nmsref import reference
 from nmsref.check.cases.case import Case, Role
 from nmsref.check.judge.equality import judge_by_equality
 from nmsref.check.judge.foreign import describe_foreign
@@ -24,6 +27,8 @@ __all__ = ["FAILING", "PASSING", "Aspect", "Judgement", "Leeway", "Outcome", "Ve
 
 MORE_DIGITS = "save more digits to settle it"
 HIGHEST_CLASS = 1e6
+MOST_FOR_THE_REFERENCE = 15_000
+"""Candidates. It takes quadratic time."""
 
 
 def outcome_of(case: Case, answer: Answer) -> Outcome:
@@ -99,9 +104,10 @@ def _judge_rows(case: Case, pool: Pool, output: np.ndarray) -> Judgement:
         return describe_foreign(shown, output, int(np.argmax(match.candidates == FOREIGN)), view)
     judgement = judge_kept(case, pool, match.candidates)
     if judgement.verdict is Verdict.WRONG and match.guessed:
-        second_guess = judge_kept(case, pool, match_with(cut_down=True).candidates)
-        if second_guess.verdict is Verdict.VALID:
-            judgement = second_guess
+        guesses = chain([match_with(cut_down=True).candidates], _as_the_reference(case, pool, shown, output))
+        second_guesses = (judge_kept(case, pool, each) for each in guesses)
+        if valid := next((each for each in second_guesses if each.verdict is Verdict.VALID), None):
+            judgement = valid
         elif case.role is Role.SCENE and judgement.aspect is Aspect.SURVIVORS and judgement.rule in (6, 10):
             return judgement.undecided(
                 f"but the output is rounded too coarsely to tell candidates apart; {MORE_DIGITS}"
@@ -117,3 +123,16 @@ def _judge_rows(case: Case, pool: Pool, output: np.ndarray) -> Judgement:
     if same_bits is None and judgement.why is Leeway.TIES:
         return Judgement(Verdict.VALID, Leeway.ROUNDING)
     return judgement
+
+
+def _as_the_reference(case: Case, pool: Pool, shown: Pool, output: np.ndarray) -> Iterator[np.ndarray]:
+    """Of candidates that look alike, those that the reference keeps, if they account for every row."""
+    if len(pool.rows) > MOST_FOR_THE_REFERENCE:
+        return
+    options, view, canonical = case.options, case.setup.view, np.flatnonzero(pool.canonical)
+    ranked = canonical[reference.order(pool.scores[canonical])[: options.max_nms]]
+    boxes, groups = reference.separate_classes(reference.Candidates(*pool.take(ranked)[:5]), options)
+    kept = np.sort(ranked[reference.suppress(boxes, groups, options.iou_thres, options.max_det)])
+    found = match_rows(shown.take(kept), output, view, view.error_on(pool.boxes)).candidates
+    if FOREIGN not in found:
+        yield kept[found]

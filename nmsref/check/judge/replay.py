@@ -119,7 +119,8 @@ class _Replay:
         lost = np.flatnonzero(missing)[self.scores[missing].argmax()]
         if overlaps.first_beater[lost] < len(kept):
             return self._wrong(10, "{} is dropped in favour of the worse {}", lost, kept[overlaps.first_beater[lost]])
-        why = f"{{}} is missing, but no kept box of its group overlaps it by more than {options.iou_thres:g}"
+        rivals = "kept box" if options.agnostic else "kept box of its class"
+        why = f"{{}} is missing, but no {rivals} overlaps it by more than {options.iou_thres:g}"
         return self._wrong(10, why, lost)
 
     def _at_max_nms(
