@@ -14,6 +14,9 @@ class LocalPort:
         self.worker = Worker(Callee(ways_to_call(function)))
         self.offers = self.worker.offers()
 
+    def forget(self):
+        """Nothing can be forgotten here, so a port that keeps state needs a real child."""
+
     def run(self, call, expected_seconds=0):
         return self.worker.answer(call)
 

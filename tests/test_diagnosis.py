@@ -129,3 +129,20 @@ def test_what_is_in_no_catalogue_gets_no_name(odd, programs):
 def test_faults_are_named_through_conventions_that_are_not_declared(name, switches, programs):
     port = MORE_PORTS[name]
     assert named(port.check(switches, programs, port.flags)) == set(switches) & set(FAULTS)
+
+
+REMEMBERS_THE_LOWEST = """
+import nmsref
+lowest = 1
+def suppress(boxes, scores, iou_thres):
+    global lowest
+    lowest = min(lowest, max(iou_thres, 0.1))
+    return nmsref.nms(boxes, scores, lowest, backend="reference")
+"""
+
+
+def test_what_earlier_calls_leave_behind_is_not_taken_for_a_fault(tmp_path):
+    """After one call with a low threshold, it acts just as if that were built in."""
+    (tmp_path / "port.py").write_text(REMEMBERS_THE_LOWEST)
+    with PythonPort(f"{tmp_path / 'port.py'}:suppress", 3) as port:
+        assert named(check(port, Request())) == {"keeps-state"}

@@ -16,6 +16,7 @@ from nmsref.check.cases import scenes, user_data
 from nmsref.check.cases.builder import Builder
 from nmsref.check.cases.case import Case
 from nmsref.check.diagnose import Diagnosis, diagnose
+from nmsref.check.diagnose.afresh import borne_out
 from nmsref.check.faults import FAULTS
 from nmsref.check.faults.calls import HardcodedShape, KeepsState
 from nmsref.check.faults.evidence import Evidence
@@ -85,7 +86,7 @@ class Run:
         calibration, outcomes, only = self.calibration, self._outcomes, tuple(self.request.only)
         diagnosis = Diagnosis()
         if calibration.reached:
-            diagnosis = self._diagnose()
+            diagnosis = borne_out(self._diagnose(), outcomes, self.port)
             if found := self._search(diagnosis):
                 outcomes[found.case.id] = found
         if only:  # Whatever is asked for rests on the calibration.

@@ -57,6 +57,11 @@ class Port(ABC):
             self.child.close()
         self.child = None
 
+    def forget(self) -> None:
+        """Give the next call to a new process, in which no earlier call has left anything."""
+        self.__exit__()
+        self._warm = False
+
     def _start(self) -> Child:
         child = self.child = Child(self._command)
         try:

@@ -178,10 +178,7 @@ def _in_other_classes(case: Case, rng: np.random.Generator) -> Case:
             table[0, row, columns] = np.roll(table[0, row, columns], shift)
     elif case.setup.has_classes:
         table[0, rows, 5] = rng.integers(3, size=len(rows))
-    return replace(
-        case,
-        table=table,
-    )
+    return replace(case, table=table)
 
 
 def _at_an_edge(case: Case, model: Model, edge: Edge, rng: np.random.Generator) -> list[Case]:

@@ -112,14 +112,12 @@ class OffsetOnSize(Fault):
 class NmsPerLevel(Fault):
     """Boxes are suppressed within each stride, and never across strides."""
 
-    id, weight, rule = "nms-per-level", Weight.HIGH, 10
+    id, weight, rule, needs = "nms-per-level", Weight.HIGH, 10, Needs.HEAD
     fix = "Join the candidates of all strides, then suppress once."
     ENDS = (16 / 21, 20 / 21)
     """Where strides 8 and 16 end, as shares of the rows."""
 
     def cases(self, b: Builder) -> None:
-        if not b.setup.has_head:
-            return
         count = full_rows(b)
         rows = b.ranked([*b.pair, cell(12), shifted(cell(12), b.over)])
         for name, shares in [("across", (0.3, 0.85, 0.9, 0.99)), ("within", (0.01, 0.75, 0.77, 0.94))]:
