@@ -62,6 +62,8 @@ def score(run):
         start = time.perf_counter()
         result = port.check(switches, programs, flags)
         seconds = time.perf_counter() - start
+        if LEVELS[result["setup"]["level"]].returns_indices and flags != port.flags_for(switches):
+            result = port.check(switches, programs)  # Indices show no format: undeclared, it *is* xyxy-as-xywh.
         is_right = not run.faults and not run.odd
         if is_right and result["verdict"] == "inconclusive" and result["flags"]:  # They must settle it.
             result = port.check(switches, programs, [*flags, *result["flags"]])

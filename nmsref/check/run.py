@@ -15,8 +15,7 @@ from nmsref.check.calibrate import calibrate
 from nmsref.check.cases import scenes, user_data
 from nmsref.check.cases.builder import Builder
 from nmsref.check.cases.case import Case
-from nmsref.check.diagnose import Diagnosis, diagnose
-from nmsref.check.diagnose.afresh import borne_out
+from nmsref.check.diagnose import Diagnosis, afresh, diagnose
 from nmsref.check.faults import FAULTS
 from nmsref.check.faults.calls import HardcodedShape, KeepsState
 from nmsref.check.faults.evidence import Evidence
@@ -86,7 +85,7 @@ class Run:
         calibration, outcomes, only = self.calibration, self._outcomes, tuple(self.request.only)
         diagnosis = Diagnosis()
         if calibration.reached:
-            diagnosis = borne_out(self._diagnose(), outcomes, self.port)
+            diagnosis = self._diagnose()
             if found := self._search(diagnosis):
                 outcomes[found.case.id] = found
         if only:  # Whatever is asked for rests on the calibration.
@@ -99,19 +98,20 @@ class Run:
         ran = {name: each for name, each in self._outcomes.items() if not each.case.lacks}
         lab = Lab(self.calibration.setup, self.ask, self.calibration.clip)
         evidence, keeps_state = Evidence(ran, Model()), FAULTS[KeepsState.id]
-        if not KeepsState.is_unrepeatable(evidence):
+        stale = afresh.first_stale(ran, self.port)
+        if not stale and not KeepsState.is_unrepeatable(evidence):
             return diagnose(ran, lab)
 
         # What one call leaves behind spoils the next. An empty call in between may let the other faults show.
         self._flushes = True
         batches = [name for name, each in ran.items() if len(each.case.table) > 1]  # Nothing comes between images.
         again = {name: self.ask(each.case) for name, each in ran.items() if name not in batches}
-        if KeepsState.is_unrepeatable(Evidence(again, Model())):
-            return diagnose(ran, lab)
-        shown = [*keeps_state.probe(evidence), *filter(evidence.failed, batches)]
+        cleared = afresh.borne_out(diagnose(again, lab), again, self.port)
+        shown = [*keeps_state.probe(evidence), *filter(None, [stale]), *filter(evidence.failed, batches)]
         self._outcomes |= {name: each for name, each in again.items() if name not in shown}
-        cleared = diagnose(again, lab)
-        return replace(cleared, confirmed={keeps_state: shown} | cleared.confirmed)
+        others = {fault: [name for name in names if name not in shown] for fault, names in cleared.confirmed.items()}
+        others.pop(keeps_state, None)
+        return replace(cleared, confirmed={keeps_state: shown} | others)
 
     def _cases(self) -> list[Case]:
         setup, request = self.calibration.setup, self.request

@@ -73,17 +73,19 @@ def _length(value: Any) -> int:
     return -1 if is_a_number else len(value)
 
 
-def _as_row(detection: Any) -> Any:
-    if isinstance(detection, Mapping):
-        parts = []
-        for names in KEYS:
-            if not (present := [name for name in names if name in detection]):
-                raise ValueError(f"a detection has none of the keys {', '.join(names)}")
-            parts.append(detection[present[0]])
-        detection = parts
-    if len(detection) != 3:
-        return detection
-    return _joined([_numbers(part)[None] for part in detection])[0]
+def _from_detections(detections: Any) -> np.ndarray:
+    if isinstance(detections[0], Mapping):
+        return np.column_stack(_numbers_of_each([_under(names, each) for each in detections] for names in KEYS))
+    if len(detections[0]) == 3:
+        return _joined(_numbers_of_each(zip(*detections, strict=True)))
+    return _numbers(detections)
+
+
+def _under(names: tuple[str, ...], detection: Mapping[str, Any]) -> Any:
+    for name in names:
+        if name in detection:
+            return detection[name]
+    raise ValueError(f"a detection has none of the keys {', '.join(names)}")
 
 
 def _is_columns(result: Any) -> bool:
@@ -105,11 +107,12 @@ def _one_image(result: Any) -> np.ndarray:
     if isinstance(result, Mapping):  # As torchvision's detectors give.
         if missing := {"boxes", "scores", "labels"} - result.keys():
             raise ValueError(f"it has no {min(missing)!r}")
-        result = result["boxes"], result["scores"], result["labels"]
+        columns = _numbers_of_each(result[key] for key in ("boxes", "scores", "labels"))
+        return np.column_stack([columns[0].reshape(-1, 4), *columns[1:]])
     if isinstance(result, (list, tuple)) and not any(map(_is_filled, result)):
         return np.empty((0, ROW_WIDTH))
     if isinstance(result, (list, tuple)) and not _is_columns(result) and _is_detection(result[0]):
-        result = [_as_row(each) for each in result]
+        return _from_detections(result)
     rows = _joined(_numbers_of_each(result)) if _is_columns(result) else _numbers(result)
     if not rows.size:
         return np.empty((0, ROW_WIDTH))

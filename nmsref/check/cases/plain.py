@@ -56,7 +56,7 @@ def add_all(b: Builder) -> list[Case]:
     if b.setup.has_head:
         for number, (name, box) in enumerate(zip(IN_THE_CORNER, _INSIDE, strict=True)):
             cases.append(b.add(name, [_row(b, number, box)._replace(box=moved(box, -_CORNER_STEP))], role=Role.PROBE))
-        cases += [_add(b, NEAR, 0, _NEAR), _add(b, FAR, 0, _FAR), _add(b, HUGE, 0, _HUGE)]
+        cases += [_add(b, NEAR, 0, _NEAR), _add(b, FAR, 1, _FAR), _add(b, HUGE, 2, _HUGE)]
     return cases
 
 

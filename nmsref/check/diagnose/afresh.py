@@ -4,39 +4,36 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from nmsref.check.cases.case import Role
 from nmsref.check.diagnose import Diagnosis, Outcomes
-from nmsref.check.faults import FAULTS
-from nmsref.check.faults.calls import KeepsState
 from nmsref.check.faults.evidence import alike
+from nmsref.check.faults.model import Model
+from nmsref.check.faults.sample import samples_of
 from nmsref.check.judge import Outcome
 from nmsref.ports import Port
 
 CASES_PER_FAULT = 2
 
 
+def first_stale(outcomes: Outcomes, port: Port) -> str | None:
+    """A small failed case that gets another answer from a new process, after other calls than before."""
+    failed = [each for each in outcomes.values() if each.failed and each.case.role is Role.FIT and samples_of(each)]
+    failed = [each for each in failed if not Model().predict(each.case).has_ties]  # Ties may go any way each time.
+    if failed:
+        port.forget()
+    return next((each.case.id for each in reversed(failed) if _is_answered_otherwise(each, port)), None)
+
+
 def borne_out(diagnosis: Diagnosis, outcomes: Outcomes, port: Port) -> Diagnosis:
-    """Starting a port can take seconds, so each case gets a process of its own only once state has shown."""
-    keeps_state = FAULTS[KeepsState.id]
-    shown = {fault: names[:CASES_PER_FAULT] for fault, names in diagnosis.confirmed.items() if fault is not keeps_state}
+    """Only the faults whose cases are answered alike when each is the port's first call."""
 
-    def changes_when_alone(name: str) -> bool:
+    def recurs(name: str) -> bool:
         port.forget()
-        return _is_answered_otherwise(outcomes[name], port)
+        return not _is_answered_otherwise(outcomes[name], port)
 
-    if keeps_state not in diagnosis.confirmed:
-        modelled = [names[0] for fault, names in shown.items() if fault in diagnosis.model.forms]
-        if not modelled:
-            return diagnosis
-        port.forget()
-        if not any(_is_answered_otherwise(outcomes[name], port) for name in modelled):
-            return diagnosis
-
-    impostors = [fault for fault, names in shown.items() if any(map(changes_when_alone, names))]
-    confirmed = {fault: names for fault, names in diagnosis.confirmed.items() if fault not in impostors}
-    stale = [*confirmed.pop(keeps_state, ()), *(name for fault in impostors for name in diagnosis.confirmed[fault])]
-    if stale:
-        confirmed = {keeps_state: list(dict.fromkeys(stale))} | confirmed
-    return replace(diagnosis, confirmed=confirmed, possible={})
+    confirmed = diagnosis.confirmed.items()
+    true = {fault: names for fault, names in confirmed if all(map(recurs, names[:CASES_PER_FAULT]))}
+    return replace(diagnosis, confirmed=true, possible={})
 
 
 def _is_answered_otherwise(outcome: Outcome, port: Port) -> bool:

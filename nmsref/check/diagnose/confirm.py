@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from nmsref.check.cases.case import Role
@@ -11,13 +11,16 @@ from nmsref.check.diagnose.fit import Search
 from nmsref.check.faults import FAULTS, Fault, Form
 from nmsref.check.faults.lab import Lab
 from nmsref.check.faults.model import Model
-from nmsref.check.faults.sample import Sample, samples_of
+from nmsref.check.faults.sample import TOO_LARGE, Sample, samples_of
 
 ROUNDS = 5
 MOST_FITTED = 40
 """Boxes in a case that every form is tried on."""
 FEWEST_TRIALS, FEWEST_LARGE_TRIALS, FEWEST_SAVED = 3, 1, 2
 """How often the port must have sided with a fault."""
+
+Fitted = Callable[[], list[Sample]]
+"""The samples to fit, with the trials so far."""
 
 
 @dataclass
@@ -42,29 +45,34 @@ class Inquiry:
         self._at_edges: set[Sample] = set()
 
     def run(self) -> Findings:
-        free, models = list(self.trials), [Model()]
+        """Every fault is fitted to the small cases. Then, if those make sense, the caps are to the large ones."""
+        large = [each for each in self.samples if each.case.role is Role.SIZE]
+        model = self._settle(Model(), list(self.trials), self._small, granted=large)
+        caps = [fault for fault in self.trials if fault.is_a_cap]
+        if caps and any(each.failed for each in large) and self._explains_most(model, granted=large):
+            self.search = Search(self.search.forms)
+            model = self._settle(model, caps, lambda: [*self._large(model), *self._small()])
+        return self._findings(model)
+
+    def _settle(self, start: Model, free: list[Fault], fitted: Fitted, granted: Sequence[Sample] = ()) -> Model:
+        """Fit the `free` faults and test them, until none is refuted. -> the model in which most are borne out."""
+        models, dropped = [start], set[Fault]()
         for _ in range(ROUNDS):
-            start = Model((fault, form) for fault, form in models[-1].forms.items() if fault in free)
-            model = self._fit(start, free)
+            start = Model((fault, form) for fault, form in models[-1].forms.items() if fault not in dropped)
+            model = self.search.fit(fitted(), start, [fault for fault in free if fault not in dropped])
             self._test(model)
-            refuted = [fault for fault in model.faults if self._is_refuted(fault, model)]
+            refuted = [fault for fault in model.faults if fault in free and self._is_refuted(fault, model)]
             has_settled = model.planted == models[-1].planted or not self.lab.ask
             models.append(model)
             if not refuted:
                 break
             if has_settled:  # The trials have taught it nothing, so look for another explanation.
-                free = [fault for fault in free if fault not in refuted]
-        best = max(reversed(models[1:]), key=lambda model: len(self._standing(model)))
-        return self._findings(best)
+                dropped.update(refuted)
+        return max(reversed(models[1:]), key=lambda model: len(self._standing(model, granted)))
 
-    def _fit(self, start: Model, free: list[Fault]) -> Model:
-        """Every fault to the small cases, then the caps to the large ones."""
-        small, large = self._small(), [each for each in self._with_trials() if each.case.role is Role.SIZE]
-        caps = [fault for fault in free if fault.is_a_cap]
-        model = self.search.fit(small, start, free)
-        if not caps or not any(each.failed for each in large):
-            return model
-        return Search(self.search.forms).fit([*large, *small], model, caps)
+    def _large(self, model: Model) -> list[Sample]:
+        """Those that the model can predict in reasonable time."""
+        return [each for each in self._with_trials() if each.case.role is Role.SIZE and each.gap(model) != TOO_LARGE]
 
     def _with_trials(self) -> list[Sample]:
         return [*self.samples, *(each for drawn in self.trials.values() for each in drawn)]
@@ -106,20 +114,24 @@ class Inquiry:
             return False  # Nothing has shown that the port's constant is this one.
         return len(support) >= (FEWEST_TRIALS if self.lab.ask else FEWEST_SAVED)
 
-    def _explains_most(self, model: Model) -> bool:
+    def _explains_most(self, model: Model, granted: Sequence[Sample] = ()) -> bool:
+        """Without its refuted faults, and with the `granted` samples taken as explained."""
+        sound = Model((fault, model.forms[fault]) for fault in model.faults if not self._is_refuted(fault, model))
         failed = [
             each for each in self.samples if each.failed and each.case.role in (Role.FIT, Role.BOUNDARY, Role.SIZE)
         ]
-        return 2 * sum(each.fits(model) for each in failed) >= len(failed)
+        return 2 * sum(each in granted or each.fits(sound) for each in failed) >= len(failed)
 
-    def _standing(self, model: Model) -> list[Fault]:
-        if not self._explains_most(model):
+    def _standing(self, model: Model, granted: Sequence[Sample] = ()) -> list[Fault]:
+        if not self._explains_most(model, granted):
             return []
         return [each for each in model.faults if not self._is_refuted(each, model) and self._is_supported(each, model)]
 
     def _findings(self, model: Model) -> Findings:
         standing = [fault for fault in self._standing(model) if not self._has_a_double(fault, model)]
-        possible = [fault for fault in model.faults if fault not in standing and not self._is_refuted(fault, model)]
+        unrefuted = [fault for fault in model.faults if not self._is_refuted(fault, model)]
+        makes_sense = unrefuted == model.faults or self._explains_most(model)
+        possible = [fault for fault in unrefuted if makes_sense and fault not in standing]
         return Findings(model, {fault: self._form_in_words(fault, model) for fault in standing}, possible)
 
     def _has_a_double(self, fault: Fault, model: Model) -> bool:

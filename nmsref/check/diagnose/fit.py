@@ -13,11 +13,11 @@ from nmsref.check.faults.sample import Sample
 SCREENED, OWN_SCREENED = 14, 5
 """Every form is first tried on this many of the unexplained samples, and on some of those built for its fault."""
 SHORTLIST, FORMS_SHORTLISTED = 24, 4
-RESTART_PREDICTIONS, MOST_PREDICTIONS = 35_000, 80_000
+RESTART_PREDICTIONS, MOST_PREDICTIONS = 25_000, 50_000
 """After this many, the search starts again no more, or looks for nothing new. Counting work, every run ends alike."""
 BOXES_PER_PREDICTION = 12
 """A larger case counts as several."""
-NOTHING = 1e-6
+NOTHING, SPOILING = 1e-6, 0.01
 
 Step = tuple[Fault, Form | None]
 
@@ -74,15 +74,19 @@ class Search:
     def _shortlist(self, samples: Sequence[Sample], model: Model, free: Collection[Fault]) -> list[Step]:
         """The steps that gain most on a few of the unexplained samples, in the catalogue's order."""
         unexplained = [sample for sample in samples if not sample.fits(model)]
+        explained = [sample for sample in samples if sample.fits(model)]
         spread = _spread(unexplained, SCREENED)
         gains: list[tuple[float, Step]] = []
         for fault in free:
             own = _spread([each for each in unexplained if each.case.catches == fault.id], OWN_SCREENED)
+            sound = _spread([each for each in explained if each.case.catches == fault.id], OWN_SCREENED)
             before = {sample: self._rough_cost(sample, model) for sample in [*own, *spread]}
             scored: list[tuple[float, Step]] = []
             for form in self.forms[fault] if before else ():
                 trial = model.having(fault, form)
                 gain = sum(max(cost - self._rough_cost(sample, trial), 0) for sample, cost in before.items())
+                if gain and own:  # Of forms that gain alike, those that spoil nothing come first.
+                    gain -= SPOILING * sum(self._rough_cost(sample, trial) > 0 for sample in sound)
                 scored.append((gain - fault.price / 10, (fault, form)))
             gains += _highest(scored, FORMS_SHORTLISTED)
         return [step for _, step in _highest(gains, SHORTLIST)]

@@ -92,11 +92,12 @@ def _seeds(fault: Fault, model: Model, without: Model, found: list[Sample], rng:
 
 
 def _smallest(sample: Sample, model: Model, without: Model) -> Case:
-    """So that whatever else the port does has little to act on."""
+    """So that whatever else the port does has little to act on. Some ports fail on an empty result, so one box stays."""
     if sample.case.role is Role.BOUNDARY:
         return sample.case
     alone = replace(sample.case.with_rows(sample.image, sample.case.live_rows(sample.image)), role=Role.FIT)
-    return shrink(alone, 0, lambda case: decides(case, 0, model, without))
+    least = min(len(model.predict(alone).sources), 1)
+    return shrink(alone, 0, lambda case: decides(case, 0, model, without) and len(model.predict(case).sources) >= least)
 
 
 def _vary(case: Case, rng: np.random.Generator) -> Case:

@@ -123,6 +123,9 @@ class NmsPerLevel(Fault):
         for name, shares in [("across", (0.3, 0.85, 0.9, 0.99)), ("within", (0.01, 0.75, 0.77, 0.94))]:
             placed = [row._replace(place=int(share * count)) for row, share in zip(rows, shares, strict=True)]
             b.add(f"rows/pairs-{name}-strides", placed, row_count=count)
+            if not b.setup.shape:  # It tells whether the strides' ends follow the number of rows.
+                fewer = [row._replace(place=int(share * count) // 4) for row, share in zip(rows, shares, strict=True)]
+                b.add(f"rows/pairs-{name}-strides-at-half-size", fewer, row_count=count // 4)
 
     def forms(self, lab: Lab) -> Iterable[Form]:
         roundings = [Form((None, whole)) for whole in (np.floor, np.ceil, np.round, _whole_coarsest)]

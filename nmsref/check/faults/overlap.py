@@ -204,6 +204,7 @@ class AreaOverflow(Fault):
     fix = "Take areas in floating point, or in 64 bits."
     WHOLE = ("nothing", "areas", "sides")
     """What becomes a whole number on the way."""
+    SUMS_TOO, PRODUCTS, OWN_AREAS = "every area and their sum", "every area", "the boxes' areas, and not the shared one"
 
     def cases(self, b: Builder) -> None:
         for size in (50_000, 40_000, 64_000):
@@ -211,22 +212,26 @@ class AreaOverflow(Fault):
             b.add(f"iou/size-{size}-apart", b.ranked([(0, 0, size, size), (0, 0, size, round(size * 0.9 * b.iou))]))
 
     def forms(self, lab: Lab) -> Iterator[Form]:
-        for (gain, _, where), whole, sums_too in product(lab.pixels, self.WHOLE, (True, False)):
-            yield Form((gain, whole, sums_too), where)
+        reaches = (self.SUMS_TOO, self.PRODUCTS, self.OWN_AREAS)
+        for (gain, _, where), whole, wraps in product(lab.pixels, self.WHOLE, reaches):
+            yield Form((gain, whole, wraps), where)
 
-    def measure(self, formula: Formula, form: tuple[Pair, str, bool]) -> None:
-        (gain, whole, sums_too), area, union = form, formula.area, formula.union
+    def measure(self, formula: Formula, form: tuple[Pair, str, str]) -> None:
+        (gain, whole, wraps), area, union = form, formula.area, formula.union
         pixel, span = _along_sides(gain), 2.0**32 * gain[0] * gain[1]
 
         def wrapped(values: np.ndarray) -> np.ndarray:
             return values - span * np.floor(values / span + 0.5)
 
-        def in_int32(sides: np.ndarray) -> np.ndarray:
+        def unwrapped(sides: np.ndarray) -> np.ndarray:
             areas = area(np.trunc(sides / pixel + 1e-6) * pixel if whole == "sides" else sides)
-            return wrapped(np.trunc(areas / pixel.prod()) * pixel.prod() if whole == "areas" else areas)
+            return np.trunc(areas / pixel.prod()) * pixel.prod() if whole == "areas" else areas
 
-        formula.area = in_int32
-        if sums_too:
+        if wraps == self.OWN_AREAS:
+            formula.area, formula.own_area = unwrapped, wrapped
+        else:
+            formula.area = lambda sides: wrapped(unwrapped(sides))
+        if wraps == self.SUMS_TOO:
             formula.union = lambda areas, shared: wrapped(union(areas, shared))
 
 
@@ -289,17 +294,29 @@ class AdaptiveEta(Fault):
     fix = "Set eta to 1."
     FLOOR = 0.5
     """It shrinks only while it is above this."""
+    HIGH = 0.8
 
     def cases(self, b: Builder) -> None:
-        high = b.if_taken("iou_thres", 0.8)
+        high = b.if_taken("iou_thres", self.HIGH)
         for lone, classes in [(8, None), (1, None), (0, None), (8, [1] * 8 + [0, 0])]:
             boxes = [*map(cell, range(6, 6 + lone)), (0, 0, 50, 40), (0, 0, 50 * 0.97 * high, 40)]
             name = f"suppress/threshold-after-{lone}-kept" + ("-of-another-class" if classes else "")
             b.add(name, b.ranked(boxes, classes), iou_thres=high)
 
     def forms(self, lab: Lab) -> Iterator[Form]:
-        for eta, per_class, late in product((0.9, 0.7, 0.8, 0.95, 0.99, 0.5), (False, True), (True, False)):
-            yield Form((eta, per_class, late), f"eta {eta}", guessed=True)
+        high = Builder(lab.setup).if_taken("iou_thres", self.HIGH)
+
+        def build(b: Builder, share: float) -> Case:
+            """One box is kept before this pair."""
+            boxes = [cell(6), (0, 0, 50, 40), (0, 0, 50 * share * high, 40)]
+            return b.add("gauge/eta", b.ranked(boxes), iou_thres=high)
+
+        shrunk = lab.gauge(build, 0.2, 0.998, 0.0005) if high > self.FLOOR else None
+        etas = lab.constants(shrunk, (0.9, 0.7, 0.8, 0.95, 0.99, 0.5), "eta {:g}")
+        if shrunk:  # It may have shrunk for the pair's own winner too.
+            etas[:0] = lab.constants(round(shrunk**0.5, 3), (), "eta {:g}")
+        for eta, per_class, late in product(etas, (False, True), (True, False)):
+            yield eta._replace(value=(eta.value, per_class, late))
 
     def loop(self, loop: Loop, form: tuple[float, bool, bool]) -> None:
         """`late` is OpenCV's way: a box is tested against all kept ones, with the threshold of its own turn."""

@@ -115,12 +115,14 @@ class Formula:
     winner_sides: Step = lambda box: box[2:] - box[:2]
     loser_sides: Step = lambda box: box[2:] - box[:2]
     area: Step = lambda sides: sides[0] * sides[1]
+    own_area: Step = lambda area: area
+    """What becomes of each box's area, and not of the shared one."""
     union: PairStep = lambda areas, shared: areas - shared
 
     def iou(self, winner: np.ndarray, loser: np.ndarray) -> np.ndarray:
         winner, loser = self.corners(winner), self.corners(loser)
         shared = self.area(self.clamp(self.shared_sides(winner, loser)))
-        areas = self.area(self.winner_sides(winner)) + self.area(self.loser_sides(loser))
+        areas = self.own_area(self.area(self.winner_sides(winner))) + self.own_area(self.area(self.loser_sides(loser)))
         return (shared / self.union(areas, shared)).astype(np.float64, copy=False)
 
 

@@ -88,17 +88,19 @@ class ThresholdPrecision(Variation):
 
     id, rule = "threshold-precision", 10
     fix = "To match bit for bit, compare the float32 IoU with the threshold as a double."
-    CASE, PAIRS = "ties/three-fifths-at-0.6", 6
+    CASE, TWIN, PAIRS = "ties/three-fifths-at-0.6", "iou/three-fifths-at-0.599", 6
 
     def cases(self, b: Builder) -> None:
         boxes = [(50 * n, 8, 50 * n + width, 40) for n in range(self.PAIRS) for width in (40, 24)]
         b.add(self.CASE, b.ranked(boxes), role=Role.PROBE, iou_thres=0.6)
+        b.add(self.TWIN, b.ranked(boxes), role=Role.SCENE, iou_thres=0.599)
 
     def probe(self, evidence: Evidence) -> Iterator[str]:
         """It shows only if the faults leave the threshold where it is."""
         sample = evidence.sample(self.CASE)
         is_a_close_call = sample is not None and evidence.model.predict(sample.case).has_close_call
-        if is_a_close_call and evidence.verdict(self.CASE) is Verdict.VALID and evidence.count(self.CASE) != self.PAIRS:
+        goes_the_other_way = evidence.verdict(self.CASE) is Verdict.VALID and evidence.count(self.CASE) != self.PAIRS
+        if is_a_close_call and goes_the_other_way and not evidence.failed(self.TWIN):
             yield self.CASE
 
 
