@@ -301,11 +301,11 @@ def test_the_report_leads_with_the_verdict(check):
         (["--score-step", "1/0"], "such as 1/255"),
         (["--score-step", "255"], "at most 0.1"),
         (["--level", "rows"], "choose from head"),
-        (["--level", "dets"], "cannot be called at --level dets"),
+        (["--level", "boxes"], "cannot be called at --level boxes"),
     ],
 )
 def test_conventions_that_cannot_be(check, options, words):
-    outcome, _ = check(RIGHT, *options)
+    outcome, _ = check("def f(prediction): return right(prediction)", *options)
     assert (outcome.status, words in outcome.err) == (2, True)
 
 

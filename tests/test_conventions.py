@@ -128,7 +128,10 @@ def test_the_flags_that_are_offered(port, flags):
         (lambda b: (b - [0, 137, 0, 137]) * 3, "--image-size 1080x1920 --resize letterbox"),
         (lambda b: np.trunc((b - [0, 141, 0, 141]) * 3), "--image-size 1080x1920 --resize letterbox"),
         (lambda b: (np.floor(b) - [0, 139, 0, 139]) * 3, "--image-size 1080x1920 --resize letterbox"),
-        (lambda b: np.trunc(b * [2, 1.125, 2, 1.125]) + np.array([0, 2, 0, 2]), "--image-size 720x1280 --resize stretch"),
+        (
+            lambda b: np.trunc(b * [2, 1.125, 2, 1.125]) + np.array([0, 2, 0, 2]),
+            "--image-size 720x1280 --resize stretch",
+        ),
         (lambda b: b, "--output-format xywh"),
         (lambda b: b, "--image-size 1280x1280"),
     ],
@@ -143,7 +146,7 @@ def test_boxes_that_are_not_where_they_are_said_to_be(change, flags):
     [
         (lambda b: (b * 3 - [0, 140, 0, 140]).clip(0, [1920, 1080] * 2), "from 0 to 1"),
         (lambda b: np.abs(b - [0, 140, 0, 140]) * 3, "clips"),
-        (lambda b: (b - [0, 140, 0, 140]) * 3 + np.sin(b) * 4, "x +"),
+        (lambda b: (b - [0, 140, 0, 140]) * 3 + np.sin(np.nan_to_num(b)) * 4, "x +"),
     ],
 )
 def test_nothing_untrue_is_learnt_from_wrong_boxes(change, untrue):

@@ -1,6 +1,8 @@
 """`nmsref check` names the faults of ports that share no code with it, and accuses no right one."""
 
 import random
+import sys
+from pathlib import Path
 
 import pytest
 from local_port import named
@@ -30,7 +32,7 @@ def test_a_right_port_is_not_accused(name, programs):
     assert not result["possible"]
 
 
-SLOW = ("torch_batched.py", "boxes_matrix.py")
+SLOW = ("torch_batched.py", "boxes_matrix.py", "plain_python.py")
 QUICKEST = {
     fault: port for port in sorted(ALL_PORTS.values(), key=lambda each: each.file not in SLOW) for fault in port.faults
 }
@@ -146,3 +148,12 @@ def test_what_earlier_calls_leave_behind_is_not_taken_for_a_fault(tmp_path):
     (tmp_path / "port.py").write_text(REMEMBERS_THE_LOWEST)
     with PythonPort(f"{tmp_path / 'port.py'}:suppress", 3) as port:
         assert named(check(port, Request())) == {"keeps-state"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the mutants run under Unix's resource limits")
+def test_mutants_of_right_ports_fail(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
+    from mutation.__main__ import measure
+
+    totals = measure(40, seed=1)
+    assert (totals.differing >= 35, totals.survivors) == (True, [])

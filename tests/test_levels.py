@@ -82,6 +82,17 @@ def test_a_result_that_cannot_be_read_is_said_to_be_that():
     assert "none of the keys box, bbox" in result["unexplained"][0]["why"]
 
 
+@pytest.mark.parametrize(
+    "result",
+    [
+        lambda rows: [{"box": row[:4], "score": row[5], "class": row[4]} for row in rows],
+        lambda rows: {"boxes": rows[:, :4], "scores": rows[:, 5], "labels": rows[:, 4]},
+    ],
+)
+def test_values_under_the_wrong_keys_are_not_put_right(result):
+    assert check_function(lambda p, c, i: result(right(p[:1], c, i)[0]))["verdict"] in ("wrong", "error")
+
+
 def test_a_level_can_be_given():
     """It answers at either level, and is wrong at one."""
 

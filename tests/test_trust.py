@@ -1,8 +1,5 @@
 """No false pass and no false name, on small changes to a right port; and what is said about a fault is true."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 from local_port import check_function, named
@@ -34,6 +31,31 @@ def three_thresholds(prediction, conf, iou):
     return right(with_objectness_above(0.4, np.dstack([prediction[..., :5], class_scores])), 0.3, iou)
 
 
+def per_stride_of_a_640_input(prediction, conf, iou):
+    stride = np.searchsorted([6400, 8000], np.arange(prediction.shape[2]), side="right")
+    heads = (np.where(stride == each, prediction, np.float32(0)) for each in range(3))
+    strides = [nmsref.non_max_suppression(head, conf, iou, layout="yolov8", check_head=False) for head in heads]
+    return [rows[np.argsort(-rows[:, 4], kind="stable")] for rows in map(np.vstack, zip(*strides, strict=True))]
+
+
+def greedy(eta=1, own_area=lambda area: area):
+    @np.errstate(all="ignore")
+    def port(dets, thresh):
+        order, kept = np.argsort(-dets[:, 4], kind="stable"), []
+        order = order[~np.isnan(dets[order, 4])]
+        areas = own_area((dets[:, 2:4] - dets[:, :2]).prod(axis=1))
+        while len(order):
+            best, order = order[0], order[1:]
+            kept.append(best)
+            sides = np.minimum(dets[best, 2:4], dets[order, 2:4]) - np.maximum(dets[best, :2], dets[order, :2])
+            shared = sides.clip(0).prod(axis=1)
+            order = order[~(shared / (areas[best] + areas[order] - shared) > np.float64(thresh))]
+            thresh *= eta if thresh > 0.5 else 1
+        return kept
+
+    return port
+
+
 class Stale:
     rows = 0
 
@@ -59,6 +81,9 @@ class Stale:
         (on_rows(lambda rows: rows[::-1]), "unsorted-output", "worst first"),
         (three_thresholds, "separate-thresholds", "objectness > 0.4, class score > 0.5, product > 0.3"),
         (stops_at_an_empty_image, "drops-images", None),
+        (per_stride_of_a_640_input, "nms-per-level", None),
+        (greedy(eta=0.87), "adaptive-eta", "eta 0.87"),
+        (greedy(own_area=lambda area: np.where(area >= 2**31, area - 2**32, area)), "area-overflow", None),
         (Stale(), "keeps-state", None),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
@@ -132,6 +157,11 @@ def test_each_witness_speaks_of_its_own_fault():
     assert sentences["class-agnostic"] == "its other faults aside, row 1 is missing"
 
 
+def test_a_failure_that_either_of_two_faults_would_cause_is_explained():
+    result = check_function(lambda p, conf, iou: right(with_objectness_above(0.4, p), 0.33, iou))
+    assert (named(result), result["unexplained"]) == ({"objectness-floor", "wrong-conf-param"}, [])
+
+
 def test_iou_ge_is_shown_on_boxes_at_the_threshold():
     def port(boxes, scores, iou):
         return nmsref.nms(boxes, scores, np.nextafter(iou, 0)) if iou else np.argsort(-scores, kind="stable")[:1]
@@ -145,6 +175,7 @@ def test_iou_ge_is_shown_on_boxes_at_the_threshold():
 
 
 def test_a_port_with_no_offset_is_not_told_of_one():
+    @np.errstate(over="ignore")
     def port(boxes, scores, idxs, iou):
         return nmsref.batched_nms(boxes.astype(np.float16), scores, idxs, iou)
 
@@ -163,13 +194,3 @@ def test_a_port_that_equals_a_profile_is_told():
 def test_two_runs_end_alike():
     first, second = (check_function(UNLISTED["over the smaller box"]) for _ in range(2))
     assert first == second
-
-
-@pytest.mark.ports
-@pytest.mark.skipif(sys.platform == "win32", reason="the mutants run under Unix's resource limits")
-def test_mutants_of_right_ports_fail(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
-    from mutation.__main__ import measure
-
-    totals = measure(40, seed=1)
-    assert (totals.differing >= 35, totals.survivors) == (True, [])

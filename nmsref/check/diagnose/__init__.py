@@ -87,7 +87,7 @@ def _attribute(findings: Findings, failed: list[Outcome], samples: Mapping[str, 
         if judgement.aspect is Aspect.ORDER and len(reordering) == 1 and not is_small:
             blamed, explained = reordering, True
         else:
-            blamed = [fault for fault in model.faults if any(_helps(fault, each, model) for each in own)]
+            blamed = _to_blame(own, model)
             explained = bool(blamed) and all(_is_explained(each, model) for each in own)
         if explained or (not is_small and all(_is_partly_explained(each, model) for each in own)):
             for fault in blamed:
@@ -98,6 +98,15 @@ def _attribute(findings: Findings, failed: list[Outcome], samples: Mapping[str, 
             if any(_helps(fault, each, findings.model) for each in own):
                 diagnosis.possible.setdefault(fault, []).append(case.id)
     return diagnosis
+
+
+def _to_blame(samples: list[Sample], model: Model) -> list[Fault]:
+    """The faults that the answer needs; or, where any of several would do, those."""
+    needed = [fault for fault in model.faults if any(_helps(fault, each, model) for each in samples)]
+    if needed or len(model.faults) < 2 or not all(each.fits(model) for each in samples):
+        return needed
+    alone = {fault: Model([(fault, model.forms[fault])]) for fault in model.faults}
+    return [fault for fault, only in alone.items() if any(_helps(fault, each, only) for each in samples)]
 
 
 def _helps(fault: Fault, sample: Sample, model: Model) -> bool:

@@ -92,7 +92,7 @@ def _seeds(fault: Fault, model: Model, without: Model, found: list[Sample], rng:
 
 
 def _smallest(sample: Sample, model: Model, without: Model) -> Case:
-    """So that whatever else the port does has little to act on. Some ports fail on an empty result, so one box stays."""
+    """So that whatever else the port does has little to act on. One detection stays: some ports fail with none."""
     if sample.case.role is Role.BOUNDARY:
         return sample.case
     alone = replace(sample.case.with_rows(sample.image, sample.case.live_rows(sample.image)), role=Role.FIT)

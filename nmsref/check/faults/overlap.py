@@ -280,7 +280,8 @@ class WrongIouParam(Fault):
         yield from (Form(each, f"{each:g}") for each in dict.fromkeys(lab.iou_thresholds))
         if lab.setup.has_head:
             yield from worded(self.CONF)
-        usual = (0.5, 0.0, 0.45, 0.3, 0.4, 0.6, 0.7)
+        rounder = (round(each * 20) / 20 for each in lab.iou_thresholds)  # Another fault may shift what is measured.
+        usual = dict.fromkeys([*rounder, 0.5, 0.0, 0.45, 0.3, 0.4, 0.6, 0.7])
         yield from lab.constants(None, [each for each in usual if each not in lab.iou_thresholds])
 
     def read(self, head: Head, value: Any) -> None:
@@ -295,6 +296,7 @@ class AdaptiveEta(Fault):
     FLOOR = 0.5
     """It shrinks only while it is above this."""
     HIGH = 0.8
+    USUAL = (0.9, 0.7, 0.8, 0.95, 0.99, 0.5)
 
     def cases(self, b: Builder) -> None:
         high = b.if_taken("iou_thres", self.HIGH)
@@ -308,13 +310,14 @@ class AdaptiveEta(Fault):
 
         def build(b: Builder, share: float) -> Case:
             """One box is kept before this pair."""
-            boxes = [cell(6), (0, 0, 50, 40), (0, 0, 50 * share * high, 40)]
+            boxes = [(20, 200, 60, 240), (0, 0, 290, 150), (0, 0, 290 * share * high, 150)]
             return b.add("gauge/eta", b.ranked(boxes), iou_thres=high)
 
         shrunk = lab.gauge(build, 0.2, 0.998, 0.0005) if high > self.FLOOR else None
-        etas = lab.constants(shrunk, (0.9, 0.7, 0.8, 0.95, 0.99, 0.5), "eta {:g}")
-        if shrunk:  # It may have shrunk for the pair's own winner too.
-            etas[:0] = lab.constants(round(shrunk**0.5, 3), (), "eta {:g}")
+        measured = [shrunk**0.5, shrunk] if shrunk else []  # It may have shrunk for the pair's own winner too.
+        values = dict.fromkeys(round(each, digits) for digits in (2, 3) for each in measured)
+        etas = [Form(each, f"eta {each:g}") for each in values]
+        etas += lab.constants(None, [each for each in self.USUAL if each not in values], "eta {:g}")
         for eta, per_class, late in product(etas, (False, True), (True, False)):
             yield eta._replace(value=(eta.value, per_class, late))
 

@@ -177,8 +177,7 @@ class SeparateThresholds(Fault):
         if lab.setup.takes("conf_thres"):  # A constant may lie under conf_thres.
             seconds += filter(None, [lab.least_score(lambda score: Row(BOX, score, objectness=1), VALIDATION_CONF)])
         for thresholds in product(self._readings(objectness, lab), seconds, self._readings(product_threshold, lab)):
-            is_only_a_floor = thresholds[1] is thresholds[2] is self.GIVEN
-            if len(set(thresholds)) > 1 and not is_only_a_floor:
+            if thresholds[1] != thresholds[2]:  # Otherwise the class score's test adds nothing to the product's.
                 yield self._form(*thresholds)
 
     def _readings(self, measured: float, lab: Lab) -> list[float | None]:
