@@ -14,7 +14,7 @@ def _candidates(x, conf, multi_label):
     """Return the row, class and score of each candidate."""
     obj, cls = x[:, 4:5], x[:, 5:]
     score = obj * cls
-    passed = obj >= conf if "conf-ge" in ON else obj > conf
+    passed = obj > conf
     if "objectness-floor" in ON:
         passed = passed & (obj > 0.3)
     if "separate-thresholds" in ON:
