@@ -38,7 +38,7 @@ def per_stride_of_a_640_input(prediction, conf, iou):
     return [rows[np.argsort(-rows[:, 4], kind="stable")] for rows in map(np.vstack, zip(*strides, strict=True))]
 
 
-def greedy(eta=1, own_area=lambda area: area):
+def greedy(eta=1, own_area=lambda area: area, ends_early=False):
     @np.errstate(all="ignore")
     def port(dets, thresh):
         order, kept = np.argsort(-dets[:, 4], kind="stable"), []
@@ -49,11 +49,18 @@ def greedy(eta=1, own_area=lambda area: area):
             kept.append(best)
             sides = np.minimum(dets[best, 2:4], dets[order, 2:4]) - np.maximum(dets[best, :2], dets[order, :2])
             shared = sides.clip(0).prod(axis=1)
-            order = order[~(shared / (areas[best] + areas[order] - shared) > np.float64(thresh))]
+            beaten = shared / (areas[best] + areas[order] - shared) > np.float64(thresh)
+            order = order[:0] if ends_early and not beaten.any() else order[~beaten]
             thresh *= eta if thresh > 0.5 else 1
         return kept
 
     return port
+
+
+def untested_unless_multi_label(prediction, conf, iou, multi_label=False):
+    if multi_label:
+        return right(prediction, conf, iou, multi_label=True)
+    return right(with_objectness_above(conf, prediction), 0, iou)
 
 
 class Stale:
@@ -84,6 +91,8 @@ class Stale:
         (per_stride_of_a_640_input, "nms-per-level", None),
         (greedy(eta=0.87), "adaptive-eta", "eta 0.87"),
         (greedy(own_area=lambda area: np.where(area >= 2**31, area - 2**32, area)), "area-overflow", None),
+        (greedy(ends_early=True), "early-exit", "the boxes after it are lost"),
+        (untested_unless_multi_label, "threshold-obj-only", None),
         (Stale(), "keeps-state", None),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
@@ -121,6 +130,7 @@ UNLISTED = {
     "a lower score": lambda p, conf, iou: right(p, 0.9 * conf, iou),
     "merged": lambda p, conf, iou: right(p, conf, iou, merge=True, redundant=False),
     "the last row is skipped": lambda p, conf, iou: right(p[:, :-1], conf, iou),
+    "a blind spot": on_rows(lambda rows: rows[(np.abs(rows[:, :2] - (201, 104)) > 6).any(axis=1)]),
     "only other classes": only_other_classes_meet,
     "two options": one_option_ends_another,
 }
@@ -143,6 +153,32 @@ def test_a_port_that_returns_nothing_is_told_just_that():
 def test_other_faults_show_behind_a_misread_layout(declared):
     result = check_function(lambda p, conf, iou: right(p.mT, conf, iou, agnostic=True), **declared)
     assert named(result) == {"objectness-assumed", "class-agnostic"}
+
+
+def test_a_class_that_is_left_out_is_not_taken_for_objectness():
+    def port(prediction, conf, iou):
+        without_class_0 = np.delete(prediction, 4, axis=1)
+        return nmsref.non_max_suppression(without_class_0, conf, iou, layout="yolov8", check_head=False)
+
+    result = check_function(port, layout="yolov8")
+    assert (result["verdict"] in ("wrong", "error"), named(result)) == (True, set())
+
+
+def test_rows_that_a_fault_misplaces_are_not_taken_for_a_fault_of_shape():
+    def port(prediction, conf, iou):
+        scores = prediction[0, 4:].max(axis=0)
+        rows = np.column_stack([prediction[0, :2].T, prediction[0, 2:4].T, scores, prediction[0, 4:].argmax(axis=0)])
+        rows[:, :4] = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2])
+        found = rows[scores > np.float32(conf)].astype(np.float32)
+        kept = nmsref.batched_nms(found[:, :4], found[:, 4], found[:, 5].astype(int), iou)
+        return np.vstack([rows[kept], np.zeros((max(40 - len(kept), 0), 6))])
+
+    assert named(check_function(port, layout="yolov8")) == {"gather-misaligned", "padding-leak"}
+
+
+def test_reading_half_of_the_rows_is_not_taken_for_a_fault_of_shape():
+    result = check_function(lambda p, conf, iou: right(p[:, : (p.shape[1] + 1) // 2], conf, iou))
+    assert (result["verdict"], named(result) - {"first-rows-only"}) == ("wrong", set())
 
 
 def test_each_witness_speaks_of_its_own_fault():

@@ -62,7 +62,8 @@ def reach(offers: Sequence[Offer], declared: Mapping[str, Any], ask: Ask) -> Rea
         would_name_a_fault = attempt.misreading or attempt.needs_a_shape
         if attempt.setup.reads_one_class and any(each[0].comes_back for each in tried):
             break  # In class 0, a port that reports no other would look better than it is.
-        if merit.also_from_a_later_row or not would_name_a_fault:
+        is_needed = all(merit) or not any(each[0].also_from_a_later_row for each in tried)
+        if not would_name_a_fault or (merit.also_from_a_later_row and is_needed):
             tried.append((merit, attempt, outcome))
         if all(merit) or outcome.answer.failed_by(Trouble.HUNG):
             break

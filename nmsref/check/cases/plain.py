@@ -22,7 +22,7 @@ They have all the digits that float32 holds, so any rounding shows.
 """
 _MARGIN = 145
 _CORNER_STEP = 138.6
-_LATER_ROW = 11
+_LATER_ROW, _ROWS_AROUND_IT = 11, 64
 _NEAR: Box = (-970.3, -850.6, 200.4, 210.7)
 _FAR: Box = (190.2, 180.9, 3000.6, 2600.3)
 _HUGE: Box = (190.2, 180.9, 52_000.6, 47_000.3)
@@ -41,7 +41,7 @@ def first(b: Builder) -> Case:
 def later(b: Builder) -> Case:
     """The same box in another row, which only a port that has the right strides finds."""
     row = _row(b, 0, _INSIDE[0])._replace(place=min(_LATER_ROW, b.row_room(_LATER_ROW + 1) - 1))
-    return b.add("calibrate/later-row", [row], role=Role.PROBE)
+    return b.add("calibrate/later-row", [row], role=Role.PROBE, row_count=b.row_room(_ROWS_AROUND_IT))
 
 
 def doubled(case: Case) -> Case:

@@ -99,16 +99,22 @@ class LayoutGuess(Fault):
 
     id, weight, rule, needs = "layout-guess", Weight.MEDIUM, 13, Needs.HEAD
     fix = "Be told the layout."
-    SIX_ROWS = "shape/six-rows"
+    SIX_ROWS, SEVEN_ROWS, MANY_COLUMNS = "shape/six-rows", "shape/seven-rows", "shape/more-columns-than-rows"
 
     def cases(self, b: Builder) -> None:
         if not b.setup.shape:
-            for name, row_count in [(FEW_ROWS, 4), (self.SIX_ROWS, 6), (ORDINARY, None)]:
+            for name, row_count in [(FEW_ROWS, 4), (self.SIX_ROWS, 6), (self.SEVEN_ROWS, 7), (ORDINARY, FEWEST_ROWS)]:
                 b.add(name, _three_boxes(b), role=Role.PROBE, row_count=row_count)
+            b.add(self.MANY_COLUMNS, _three_boxes(b), role=Role.PROBE, row_count=FEWEST_ROWS, class_count=FEWEST_ROWS)
 
     def probe(self, evidence: Evidence) -> Iterator[str]:
-        yield from (name for name in (FEW_ROWS, self.SIX_ROWS) if evidence.differs(name, ORDINARY))
-        if evidence.differs(FEW_ROWS, ORDINARY) and evidence.differs(ONE_ROW, ONE_BOX):
+        """Few rows alone can upset a port that divides them up, so more columns have to upset it too."""
+        names = (FEW_ROWS, self.MANY_COLUMNS, self.SIX_ROWS, self.SEVEN_ROWS)
+        upset = [name for name in names if evidence.differs(name, ORDINARY)]
+        compares_the_axes = FEW_ROWS in upset and self.MANY_COLUMNS in upset
+        if compares_the_axes or upset == [self.SIX_ROWS]:  # Six columns are what an end-to-end model gives.
+            yield from upset
+        if compares_the_axes and evidence.differs(ONE_ROW, ONE_BOX):
             yield ONE_ROW
 
 
@@ -180,6 +186,7 @@ class DropsImages(Fault):
     id, weight, rule, needs = "drops-images", Weight.HIGH, 13, Needs.HEAD
     fix = "Answer for every image, also after an empty one. A port for one image should raise, or get --one-image."
     IMAGES = 34
+    AS_ONE_IMAGE = "batch/the-long-as-one-image"
     TWINS = ("batch/first-of-the-long-alone", "batch/last-of-the-long-alone")
 
     def cases(self, b: Builder) -> None:
@@ -188,6 +195,7 @@ class DropsImages(Fault):
         boxes = [(9.3 + 48 * (n % 6), 7.6 + 48 * (n // 6 % 6)) for n in range(count)]
         images = [[Row((x, y, x + 27.4, y + 30.2), b.score(1.1 - n / count / 20))] for n, (x, y) in enumerate(boxes)]
         b.add(LONG_BATCH, *(image if n % 5 != 2 else [] for n, image in enumerate(images)), role=Role.PROBE)
+        b.add(self.AS_ONE_IMAGE, [row for [row] in images], role=Role.SCENE)
         b.add("batch/empty-first", [], images[0], role=Role.PROBE)
         for name, image in zip(self.TWINS, (images[0], images[-1]), strict=True):
             b.add(name, image, role=Role.PROBE)
@@ -197,9 +205,12 @@ class DropsImages(Fault):
         alone = filter(None, map(evidence.outcomes.get, (*ALONE, *self.TWINS)))
         if any(each.answer.outputs is None or _images_lost(each) for each in alone):  # Then it is not the batch.
             return
+        together = evidence.sample(self.AS_ONE_IMAGE)
+        loses_boxes_anyway = together is not None and together.gap(evidence.model).survivors > 0
         for outcome in batches:
             outputs = outcome.answer.outputs
-            if outputs is not None and (_images_lost(outcome) or len(outputs) < len(outcome.case.table)):
+            has_lost = _images_lost(outcome) and not (outcome.case.id == LONG_BATCH and loses_boxes_anyway)
+            if outputs is not None and (has_lost or len(outputs) < len(outcome.case.table)):
                 yield from _failed_batches(evidence)
 
 

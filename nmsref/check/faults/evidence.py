@@ -43,10 +43,12 @@ class Evidence:
     def differs(self, name: str, twin: str) -> bool:
         """Whether a case failed, and was answered otherwise than its twin, which has the same boxes.
 
-        A twin whose own answer is unexplained shows nothing.
+        It shows nothing if the twin's answer is unexplained, or if the confirmed faults explain both.
         """
         own, other, sample = self.outputs(name), self.outputs(twin), self.sample(twin)
         if not other or not sample or not self.failed(name) or (sample.failed and not sample.fits(self.model)):
+            return False
+        if (own_sample := self.sample(name)) and self.model.forms and own_sample.fits(self.model):
             return False
         return not own or not alike(own[0], other[0])
 

@@ -10,7 +10,7 @@ import numpy as np
 from nmsref.check.cases.builder import Builder, Row, cell, shifted
 from nmsref.check.faults.evidence import Evidence
 from nmsref.check.faults.fault import TIE_BREAK, Fault, Form, Needs, Weight
-from nmsref.check.faults.lab import Lab
+from nmsref.check.faults.lab import Lab, joined
 from nmsref.check.faults.sample import Sample
 from nmsref.check.faults.stages import Loop, Ranking, Result, Survivors
 from nmsref.ports.answer import Trouble
@@ -111,16 +111,19 @@ class EarlyExit(Fault):
         b.add("suppress/before-a-lone-loser", b.ranked([*pair, cell(0)]))
 
     def forms(self, lab: Lab) -> Iterator[Form]:
-        for touching, per_class in product((False, True), repeat=2):
-            yield Form((touching, per_class), "in each class" if per_class else "")
+        either = (False, True)
+        for rest_lost, touching, per_class in product(either, either, either if lab.setup.has_classes else [False]):
+            words = joined("in each class" if per_class else "", "the boxes after it are lost" if rest_lost else "")
+            yield Form((rest_lost, touching, per_class), words)
 
-    def loop(self, loop: Loop, form: tuple[bool, bool]) -> None:
-        (touching_counts, per_class), take_turn = form, loop.take_turn
+    def loop(self, loop: Loop, form: tuple[bool, bool, bool]) -> None:
+        (rest_lost, touching_counts, per_class), take_turn = form, loop.take_turn
         stopped = set()
 
         def turn_unless_stopped(place: int) -> None:
             group = loop.geometry.classes[place] if per_class else 0
             if group in stopped:
+                loop.alive[place] &= not rest_lost
                 return
             if loop.alive[place]:
                 overlaps = loop.overlaps(place)[place + 1 :]

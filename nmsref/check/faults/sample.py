@@ -143,6 +143,7 @@ class Sample:
         rows, view = prediction.rows, self.case.setup.view
         if not view.is_plain:
             rows = np.hstack([view.corners(rows[:, :4]), rows[:, 4:]])
+            rows[(rows[:, 4] <= 0) & ~rows[:, :4].any(axis=1)] = 0  # Clipped to nothing, it looks like padding.
         if prediction.blanks:
             rows = np.vstack([rows, np.zeros((prediction.blanks, 6))])
         return _without_repeats(rows)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from nmsref.check.cases.user_data import DATA
 from nmsref.check.faults.evidence import Evidence
 from nmsref.check.faults.fault import TIE_BREAK, Edge, Fault, Form, Needs, Weight, worded
 from nmsref.check.faults.lab import Lab
+from nmsref.check.faults.sample import Sample
 from nmsref.check.faults.stages import NO_TEST, Filter, Head, Test
 from nmsref.check.setup import Wiring
 
@@ -26,6 +28,11 @@ ALWAYS = np.inf
 def _sure(b: Builder) -> Row:
     """A row that passes any test, so that the output is never empty."""
     return Row(cell(4), b.score(0.9))
+
+
+def _in_a_branch_of_its_own(sample: Sample, form: Form | None) -> list[Any]:
+    """Many ports choose the classes for multi_label in other lines, which may test the product as they should."""
+    return [form] if sample.case.options.multi_label else []
 
 
 class Misreading(Fault):
@@ -85,6 +92,9 @@ class ScoreObjOnly(Fault):
             offered = tests.best | (head.class_scores > head.conf_thres)
             tests.score.values = np.where(offered, ALWAYS, NO_TEST)
 
+    def doubts(self, sample: Sample, untested: bool) -> Iterable[Form]:
+        return _in_a_branch_of_its_own(sample, Form(False))
+
 
 class ScoreClsOnly(Fault):
     """The score is the class score alone."""
@@ -107,6 +117,9 @@ class ScoreClsOnly(Fault):
         if form == self.UNUSED:
             tests.objectness.threshold = NO_TEST
 
+    def doubts(self, sample: Sample, form: str) -> Iterable[Form]:
+        return _in_a_branch_of_its_own(sample, Form(self.PRODUCT))
+
 
 class ThresholdObjOnly(Fault):
     """Only objectness is tested against conf_thres."""
@@ -122,6 +135,9 @@ class ThresholdObjOnly(Fault):
 
     def filter(self, tests: Filter, every_class: bool) -> None:
         tests.score.values = np.where(tests.best | every_class, ALWAYS, tests.score.values)
+
+    def doubts(self, sample: Sample, every_class: bool) -> Iterable[None]:
+        return _in_a_branch_of_its_own(sample, None)
 
 
 class ObjectnessFloor(Fault):
