@@ -38,7 +38,7 @@ def per_stride_of_a_640_input(prediction, conf, iou):
     return [rows[np.argsort(-rows[:, 4], kind="stable")] for rows in map(np.vstack, zip(*strides, strict=True))]
 
 
-def greedy(eta=1, own_area=lambda area: area, ends_early=False):
+def greedy(eta=1, own_area=lambda area: area, ends_early=False, beats=lambda shared, iou, thresh: iou > thresh):
     @np.errstate(all="ignore")
     def port(dets, thresh):
         order, kept = np.argsort(-dets[:, 4], kind="stable"), []
@@ -49,7 +49,7 @@ def greedy(eta=1, own_area=lambda area: area, ends_early=False):
             kept.append(best)
             sides = np.minimum(dets[best, 2:4], dets[order, 2:4]) - np.maximum(dets[best, :2], dets[order, :2])
             shared = sides.clip(0).prod(axis=1)
-            beaten = shared / (areas[best] + areas[order] - shared) > np.float64(thresh)
+            beaten = beats(shared, shared / (areas[best] + areas[order] - shared), np.float64(thresh))
             order = order[:0] if ends_early and not beaten.any() else order[~beaten]
             thresh *= eta if thresh > 0.5 else 1
         return kept
@@ -130,6 +130,9 @@ UNLISTED = {
     "a lower score": lambda p, conf, iou: right(p, 0.9 * conf, iou),
     "merged": lambda p, conf, iou: right(p, conf, iou, merge=True, redundant=False),
     "the last row is skipped": lambda p, conf, iou: right(p[:, :-1], conf, iou),
+    "the comparison reversed": greedy(beats=lambda shared, iou, thresh: iou < thresh),
+    "the shared area for the IoU": greedy(beats=lambda shared, iou, thresh: shared > thresh),
+    "one of each class": on_rows(lambda rows: rows[np.sort(np.unique(rows[:, 5], return_index=True)[1])]),
     "a blind spot": on_rows(lambda rows: rows[(np.abs(rows[:, :2] - (201, 104)) > 6).any(axis=1)]),
     "only other classes": only_other_classes_meet,
     "two options": one_option_ends_another,
@@ -139,7 +142,7 @@ UNLISTED = {
 @pytest.mark.parametrize("name", UNLISTED)
 def test_what_has_no_name_is_wrong_and_gets_none(name):
     result = check_function(UNLISTED[name])
-    assert (result["verdict"], named(result)) == ("wrong", set())
+    assert (result["verdict"], named(result), result["variations"]) == ("wrong", set(), [])
     assert result["unexplained"][0]["why"]
 
 
@@ -165,6 +168,7 @@ def test_a_class_that_is_left_out_is_not_taken_for_objectness():
 
 
 def test_rows_that_a_fault_misplaces_are_not_taken_for_a_fault_of_shape():
+    @np.errstate(invalid="ignore")
     def port(prediction, conf, iou):
         scores = prediction[0, 4:].max(axis=0)
         rows = np.column_stack([prediction[0, :2].T, prediction[0, 2:4].T, scores, prediction[0, 4:].argmax(axis=0)])

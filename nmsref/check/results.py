@@ -63,6 +63,7 @@ def summarise(target: str, findings: Findings, ask: Ask | None = None) -> Docume
     for fault, finding in faults.items():
         shown = witnesses.of_fault(fault, outcomes, diagnosis, ask)
         finding["witness"] = shown and witness(shown)
+    variations = {} if unexplained else diagnosis.variations  # A mistake that has no name can look like any of them.
     odd = [each for each in outcomes.values() if findings.is_only_odd(each) and not faults and not unexplained]
     return {
         "format": "nmsref-check",
@@ -76,7 +77,7 @@ def summarise(target: str, findings: Findings, ask: Ask | None = None) -> Docume
         "faults": [each for fault, each in faults.items() if fault.id not in findings.allow],
         "allowed": [each for fault, each in faults.items() if fault.id in findings.allow],
         "possible": list(_findings(diagnosis.possible, findings).values()),
-        "variations": list(_findings(diagnosis.variations, findings).values()),
+        "variations": list(_findings(variations, findings).values()),
         "unexplained": list(map(witness, witnesses.of_unexplained(unexplained, diagnosis, ask))),
         "setup": calibration.setup.stored(),
         "notes": [*_profile_advice(findings), *(f"{each.case.id}, {entries[each.case.id]['why']}" for each in odd)],

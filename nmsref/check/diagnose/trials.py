@@ -22,6 +22,8 @@ SEEDS, TRIALS, LARGE_TRIALS, EDGES = 8, 10, 2, 8
 DRAWS_PER_TRIAL = 8
 HALVINGS = 6
 """An edge is placed to within a 64th of the way to it."""
+REACHES = (1.0, 4.0, 16.0, 64.0)
+"""How far boxes are walked, until the model changes its answer."""
 LARGEST_SEED = 200
 SMALL_SIDE = 3.3
 OTHER_THRESHOLDS = {"iou_thres": (0.2, 0.35, 0.55, 0.65, 0.8), "conf_thres": (0.05, 0.15, 0.35, 0.55)}
@@ -191,8 +193,9 @@ def _at_an_edge(case: Case, model: Model, edge: Edge, rng: np.random.Generator) 
     def kept(share: float) -> list[int]:
         return sorted(model.predict(part_way(share)).sources)
 
-    at_first, low, high = kept(0), 0.0, 1.0
-    if kept(high) == at_first:
+    at_first, low = kept(0), 0.0
+    high = next((each for each in (REACHES if edge is Edge.BOXES else [1.0]) if kept(each) != at_first), None)
+    if high is None:
         return []
     for _ in range(HALVINGS):
         middle = (low + high) / 2
@@ -213,11 +216,11 @@ def _walk_of_boxes(case: Case, rng: np.random.Generator) -> Walk:
     if least_side > 0 and rng.random() < 0.4:
         zoom = SMALL_SIDE / least_side
         if zoom > SMALL_SIDE:
-            return lambda share: case.with_corners((corners - origin) * zoom**share + origin)
+            return lambda share: case.with_corners((corners - origin) * zoom ** min(share, 1) + origin)
         corners = (corners - origin) * min(zoom, 1) + origin
     sizes = np.tile(corners[:, 2:] - corners[:, :2], 2)
-    move = _jitter(corners, rng, 0.3) + sizes * np.tile(rng.uniform(-0.5, 0.5, (len(corners), 2)), 2)
-    return lambda share: case.with_corners(corners + share * move)
+    reshaping, move = _jitter(corners, rng, 0.3), sizes * np.tile(rng.uniform(-0.5, 0.5, (len(corners), 2)), 2)
+    return lambda share: case.with_corners(corners + min(share, 1) * reshaping + share * move)
 
 
 def for_vectors(faults: Sequence[tuple[Fault, Model]], cases: Sequence[Case], count: int) -> Iterator[Case]:

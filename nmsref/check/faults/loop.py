@@ -16,19 +16,6 @@ from nmsref.check.faults.stages import Loop, Ranking, Result, Survivors
 from nmsref.ports.answer import Trouble
 
 
-class NoSuppression(Fault):
-    """Candidates are thresholded and sorted, and all of them are kept."""
-
-    id, weight, rule = "no-suppression", Weight.HIGH, 10
-    fix = "See that suppression runs, and that it is its result that you return."
-
-    def cases(self, b: Builder) -> None:
-        b.add("suppress/near-copies", b.ranked([cell(6, 80), shifted(cell(6, 80), 1 - 0.03 * (1 - b.iou))]))
-
-    def loop(self, loop: Loop, form: None) -> None:
-        loop.take_turn = lambda place: None
-
-
 class LosersZeroed(Fault):
     """A suppressed box gets a score of 0, and is returned."""
 
@@ -199,3 +186,17 @@ class ZeroAreaRepeat(Fault):
         outcome = evidence.outcomes.get(self.CASE)
         if outcome and outcome.answer.failed_by(Trouble.HUNG) and evidence.outputs(self.TWIN):
             yield from (name for name in evidence.outcomes if gave_up(name))
+
+
+class NoSuppression(Fault):
+    """Candidates are thresholded and sorted, and all of them are kept."""
+
+    id, weight, rule = "no-suppression", Weight.HIGH, 10
+    fix = "See that suppression runs, and that it is its result that you return."
+
+    def cases(self, b: Builder) -> None:
+        b.add("suppress/near-copies", b.ranked([cell(6, 80), shifted(cell(6, 80), 1 - 0.03 * (1 - b.iou))]))
+
+    def loop(self, loop: Loop, form: None) -> None:
+        """It comes last, so that it leaves no other fault of the loop anything to do."""
+        loop.take_turn = lambda place: None

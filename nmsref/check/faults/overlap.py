@@ -62,7 +62,7 @@ class _AddsOne(Fault):
 
     def forms(self, lab: Lab) -> Iterable[Form]:
         height, width = lab.setup.input_size
-        return [*(Form(gain, where) for gain, _, where in lab.pixels), Form((width, height), IN_UNIT)]
+        return [*(Form(gain, where) for gain, _, where in lab.pixels), Form((width, height), IN_UNIT, guessed=True)]
 
     def measure(self, formula: Formula, one: Pair) -> None:
         shared_sides, extra = formula.shared_sides, _along_sides(one)
@@ -275,6 +275,8 @@ class WrongIouParam(Fault):
         ious = {"just-over": b.iou + 0.03 * (1 - b.iou), "just-under": 0.96 * b.iou, "slight": 0.05 * b.iou}
         for name, iou in ious.items():
             b.add(f"iou/{name}", b.ranked([BOX, shifted(BOX, iou)]))
+        small = (30.4, 40.3, 32.6, 42.5)  # They share less area than the threshold, too.
+        b.add("iou/slight-on-small-boxes", b.ranked([small, shifted(small, 0.05 * b.iou)]))
 
     def forms(self, lab: Lab) -> Iterator[Form]:
         yield from (Form(each, f"{each:g}") for each in dict.fromkeys(lab.iou_thresholds))
