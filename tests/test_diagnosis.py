@@ -150,6 +150,26 @@ def test_what_earlier_calls_leave_behind_is_not_taken_for_a_fault(tmp_path):
         assert named(check(port, Request())) == {"keeps-state"}
 
 
+SKIPS_WHAT_IT_HAS_SEEN = """
+import numpy as np, nmsref
+seen = set()
+def detect(prediction, conf_thres, iou_thres):
+    global seen
+    options = dict(layout="yolov5", backend="reference", check_head=False)
+    [rows] = nmsref.non_max_suppression(prediction, conf_thres, iou_thres, agnostic=True, **options)
+    is_new, seen = [row.tobytes() not in seen for row in rows], {row.tobytes() for row in rows}
+    return rows[is_new] * np.float32([2, 2, 2, 2, 1, 1])
+"""
+
+
+def test_state_does_not_mislead_calibration(tmp_path):
+    (tmp_path / "port.py").write_text(SKIPS_WHAT_IT_HAS_SEEN)
+    with PythonPort(f"{tmp_path / 'port.py'}:detect", 3) as port:
+        result = check(port, Request())
+    assert (named(result), result["unexplained"]) == ({"keeps-state", "class-agnostic"}, [])
+    assert result["flags"] == ["--image-size", "1280x1280"]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="the mutants run under Unix's resource limits")
 def test_mutants_of_right_ports_fail(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")

@@ -234,3 +234,17 @@ def test_a_port_that_equals_a_profile_is_told():
 def test_two_runs_end_alike():
     first, second = (check_function(UNLISTED["over the smaller box"]) for _ in range(2))
     assert first == second
+
+
+def test_iou_ge_is_named_behind_a_letterbox():
+    def port(prediction):
+        return [(rows - [0, 140, 0, 140, 0, 0]) * [3, 3, 3, 3, 1, 1] for rows in right(prediction, 0.25, 0.5 - 1e-9)]
+
+    assert named(check_function(port, iou_thres=0.5, image_size=(1080, 1920))) == {"iou-ge"}
+
+
+def test_a_floor_is_named_beside_a_threshold_that_is_built_in():
+    result = check_function(
+        lambda prediction: right(with_objectness_above(0.42, prediction), 0.3, 0.45), conf_thres=0.3
+    )
+    assert named(result) == {"objectness-floor"}

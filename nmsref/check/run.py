@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from nmsref.check import suite
-from nmsref.check.calibrate import calibrate
-from nmsref.check.cases import scenes, user_data
+from nmsref.check.calibrate import CONVENTIONS, Calibration, calibrate
+from nmsref.check.cases import plain, scenes, user_data
 from nmsref.check.cases.builder import Builder
 from nmsref.check.cases.case import Case
 from nmsref.check.diagnose import Diagnosis, afresh, diagnose
@@ -50,7 +50,7 @@ class Run:
 
     def __init__(self, port: Port, request: Request) -> None:
         self.port, self.request, self._flushes = port, request, False
-        self.calibration = calibrate(port.offers, request.declared, self.ask, request.allow)
+        self.calibration = self._calibrate()
         self.unread: list[str] = []
         self.cases = self._cases()
         self._outcomes = {each.case.id: each for each in self.calibration.outcomes}
@@ -61,6 +61,18 @@ class Run:
         if self._flushes and not case.lacks:
             self.port.run(replace(case, table=np.zeros_like(case.table), labels=None).call())
         return outcome_of(case, Answer() if case.lacks else self.port.run(case.call(), expected_seconds))
+
+    def _calibrate(self) -> Calibration:
+        """It sends the same boxes again and again, which misleads it about a port that remembers its last call."""
+        port, request = self.port, self.request
+        calibration = calibrate(port.offers, request.declared, self.ask, request.allow)
+        box = plain.first(Builder(replace(calibration.setup, reads_unit=calibration.stated.reads_unit)))
+        if calibration.reached and afresh.is_answered_otherwise(self.ask(box), port):
+            port.forget()
+            self._flushes = True
+            calibration = calibrate(port.offers, request.declared, self.ask, request.allow)
+            self._flushes = False
+        return calibration
 
     def outcomes(self) -> Iterator[Outcome]:
         """A case that is left out for the port's slowness is `inconclusive`: a cap could hide behind it."""
@@ -105,7 +117,7 @@ class Run:
         # What one call leaves behind spoils the next. An empty call in between may let the other faults show.
         self._flushes = True
         batches = [name for name, each in ran.items() if len(each.case.table) > 1]  # Nothing comes between images.
-        again = {name: self.ask(each.case) for name, each in ran.items() if name not in batches}
+        again = {name: self.ask(each.case) for name, each in ran.items() if name not in (*batches, CONVENTIONS)}
         cleared = afresh.borne_out(diagnose(again, lab), again, self.port)
         shown = [*keeps_state.probe(evidence), *filter(None, [stale]), *filter(evidence.failed, batches)]
         self._outcomes |= {name: each for name, each in again.items() if name not in shown}

@@ -21,7 +21,7 @@ def first_stale(outcomes: Outcomes, port: Port) -> str | None:
     failed = [each for each in failed if not Model().predict(each.case).has_ties]  # Ties may go any way each time.
     if failed:
         port.forget()
-    return next((each.case.id for each in reversed(failed) if _is_answered_otherwise(each, port)), None)
+    return next((each.case.id for each in reversed(failed) if is_answered_otherwise(each, port)), None)
 
 
 def borne_out(diagnosis: Diagnosis, outcomes: Outcomes, port: Port) -> Diagnosis:
@@ -29,14 +29,14 @@ def borne_out(diagnosis: Diagnosis, outcomes: Outcomes, port: Port) -> Diagnosis
 
     def recurs(name: str) -> bool:
         port.forget()
-        return not _is_answered_otherwise(outcomes[name], port)
+        return not is_answered_otherwise(outcomes[name], port)
 
     confirmed = diagnosis.confirmed.items()
     true = {fault: names for fault, names in confirmed if all(map(recurs, names[:CASES_PER_FAULT]))}
     return replace(diagnosis, confirmed=true, possible={})
 
 
-def _is_answered_otherwise(outcome: Outcome, port: Port) -> bool:
+def is_answered_otherwise(outcome: Outcome, port: Port) -> bool:
     """A call that fails shows nothing: a new process may be slow to warm up."""
     before = outcome.answer.outputs
     if before is None:

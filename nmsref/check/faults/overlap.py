@@ -11,7 +11,7 @@ import numpy as np
 
 from nmsref.check.cases.builder import BOX, Box, Builder, cell, moved, shifted
 from nmsref.check.cases.case import Case, Role
-from nmsref.check.faults.fault import Edge, Fault, Form, Weight, worded
+from nmsref.check.faults.fault import TIE_BREAK, Edge, Fault, Form, Weight, worded
 from nmsref.check.faults.lab import Lab, joined
 from nmsref.check.faults.model import CLOSE_CALL
 from nmsref.check.faults.sample import Sample
@@ -101,6 +101,8 @@ class IouEpsilon(Fault):
 
     id, weight, rule, edge = "iou-epsilon", Weight.LOW, 9, Edge.BOXES
     fix = "Remove it: 0 / 0 is NaN, which fails > as it should."
+    price = Fault.price + TIE_BREAK
+    """A tiny one turns an IoU that equals the threshold into a close call, which would explain iou-ge too."""
     UNION, FLOOR, SIDES = "added to the union", "as the least union", "added to the overlap's sides"
 
     def cases(self, b: Builder) -> None:

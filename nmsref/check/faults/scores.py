@@ -197,7 +197,9 @@ class SeparateThresholds(Fault):
                 yield self._form(*thresholds)
 
     def _readings(self, measured: float, lab: Lab) -> list[float | None]:
-        return [self.GIVEN, measured] if measured == lab.setup.conf_thres else [measured]
+        if measured != lab.setup.conf_thres:
+            return [measured]
+        return [self.GIVEN, measured] if lab.setup.takes("conf_thres") else [self.GIVEN]
 
     def _form(self, *thresholds: float | None) -> Form:
         named = zip(("objectness", "class score", "product"), thresholds, strict=True)

@@ -103,7 +103,8 @@ def rounding_in_words(values: np.ndarray, fewest_decimals: int) -> str:
     if (values.astype(np.float16) == values).all():
         return "float16"
     if step >= 1e-4:
-        return f"{round(-np.log10(step))} decimals"
+        digits = round(-np.log10(step))
+        return "1 decimal" if digits == 1 else f"{digits} decimals"
     digits = _significant_digits(values)
     return f"{digits} significant digits" if digits else ""
 
