@@ -129,10 +129,18 @@ class Inquiry:
 
     def _findings(self, model: Model) -> Findings:
         standing = [fault for fault in self._standing(model) if not self._has_a_double(fault, model)]
+        standing = [fault for fault in standing if not self._leans_on_a_guess(fault, model)]
         unrefuted = [fault for fault in model.faults if not self._is_refuted(fault, model)]
         makes_sense = unrefuted == model.faults or self._explains_most(model)
         possible = [fault for fault in unrefuted if makes_sense and fault not in standing]
         return Findings(model, {fault: self._form_in_words(fault, model) for fault in standing}, possible)
+
+    def _leans_on_a_guess(self, fault: Fault, model: Model) -> bool:
+        """Whether the cases that were built for it fit only thanks to faults that no trial has borne out."""
+        tested = [each for each in model.faults if self._is_refuted(each, model) or self._is_supported(each, model)]
+        without_guesses = Model((each, model.forms[each]) for each in tested)
+        own = [each for each in self.samples if each.case.catches == fault.id and each.is_small and each.is_ordinary]
+        return bool(self.lab.ask) and any(each.fits(model) and not each.fits(without_guesses) for each in own)
 
     def _has_a_double(self, fault: Fault, model: Model) -> bool:
         """Whether another fault explains the same answers, so that naming this one would be a guess."""
