@@ -19,6 +19,7 @@ from nmsref.ports import CommandPort, PythonPort
 
 TESTS = Path(__file__).parent
 BACKENDS = TESTS.parent / "backends"
+NUMERIC_FLAGS = {"conf": float, "iou": float, "precision": float, "max_det": int}
 
 
 def build_c(source, folder):
@@ -32,7 +33,8 @@ def build_c(source, folder):
 def declared_by(flags):
     """What flags, each with its value, declare."""
     given = {flag[2:].replace("-", "_"): value for flag, value in zip(flags[::2], flags[1::2], strict=True)}
-    return PortFlags(**given | {name: float(given[name]) for name in ("conf", "iou") if name in given}).declared()
+    numbers = {name: kind(given[name]) for name, kind in NUMERIC_FLAGS.items() if name in given}
+    return PortFlags(**given | numbers).declared()
 
 
 @dataclass
